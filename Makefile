@@ -2,6 +2,7 @@
 # make demo      grayscale and blur through a server; takes PICTURE=photo.jpg DEMO_FLAGS="--radius 12"
 # make test      every test; installs a CUDA toolkit into the cache if there is none
 # make test-gpu  the conformance programs on an NVIDIA GPU, natively and through a server
+# make test-clients  real frameworks through a server; installs up to 15 GB; CLIENTS="cupy numba" picks
 # make lint      linters, and a check that generated files are current
 # make generate  rewrites the generated files
 
@@ -22,6 +23,7 @@ LIBS :=
 
 # Each of these appends its outputs to LIBS.
 -include interpose/build.mk softgpu/build.mk bench/nullcuda/build.mk
+include test/clients/build.mk
 
 all: bins $(LIBS)
 
@@ -69,6 +71,7 @@ test-gpu: all toolkits
 lint: $(LIBS)
 	$(GO) vet ./...
 	scripts/golangci-lint run
+	scripts/lint-python
 	scripts/check-generated
 
 generate:

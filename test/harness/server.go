@@ -23,7 +23,7 @@ func StartServer(t testing.TB, args ...string) *Server {
 	t.Helper()
 	p := Start(t, Command{
 		Args:    append([]string{Bin(t, "rcuda-server"), "--listen", "127.0.0.1:0", "--driver", "soft"}, args...),
-		Timeout: 10 * time.Minute,
+		Timeout: 2 * time.Hour, // it ends with its test
 	})
 	t.Cleanup(func() {
 		_ = p.cmd.Process.Signal(syscall.SIGTERM) // the test may have killed it
