@@ -22,7 +22,7 @@ LIBS :=
 .PHONY: all bins kernels demo toolkits test test-gpu lint generate clean FORCE
 
 # Each of these appends its outputs to LIBS.
--include interpose/build.mk softgpu/build.mk bench/nullcuda/build.mk
+-include interpose/build.mk softgpu/build.mk bench/nullcuda/build.mk bench/probe/build.mk
 include test/clients/build.mk
 
 all: bins $(LIBS)

@@ -117,6 +117,18 @@ API cuModuleGetFunction(struct function** out, const struct module* module, cons
   return NOT_FOUND;
 }
 
+API cuModuleGetFunctionCount(unsigned* out, const struct module* module) {
+  unsigned count = 0;
+  for (const struct function* function = module->functions; function; function = function->next) count++;
+  return GIVE(out, count);
+}
+
+API cuModuleEnumerateFunctions(struct function** out, unsigned room, const struct module* module) {
+  if (!out) return INVALID_VALUE;
+  for (struct function* function = module->functions; function && room > 0; function = function->next, room--) *out++ = function;
+  return SUCCESS;
+}
+
 API cuFuncLoad(const struct function* function) { return SUCCESS; }
 API cuFuncGetName(const char** name, const struct function* function) { return GIVE(name, function->name); }
 
