@@ -18,6 +18,7 @@ import (
 
 	"rcuda/proto/control"
 	"rcuda/proto/hello"
+	"rcuda/server/modules"
 )
 
 // Limits bounds what clients can make the supervisor hold.
@@ -28,10 +29,14 @@ type Limits struct {
 	Control     int           // gRPC connections
 	Handshake   time.Duration // for a connection to say what it wants
 	WorkerStart time.Duration // for a worker to load the driver
+	ModuleCache uint64        // bytes of module images
 }
 
 // DefaultLimits gives up on a worker in time to tell the client why.
-var DefaultLimits = Limits{Sessions: 256, Attached: 16, Pending: 1024, Control: 256, Handshake: hello.Timeout, WorkerStart: hello.Timeout - time.Second}
+var DefaultLimits = Limits{
+	Sessions: 256, Attached: 16, Pending: 1024, Control: 256, Handshake: hello.Timeout, WorkerStart: hello.Timeout - time.Second,
+	ModuleCache: 1 << 30,
+}
 
 // Driver is what the supervisor says about the driver that its workers load.
 type Driver struct {
@@ -69,6 +74,7 @@ type supervisor struct {
 	Config
 	pending  slots
 	sessions *sessions
+	modules  *modules.Cache
 	grpc     *controlListener
 }
 
@@ -92,6 +98,7 @@ func Serve(ctx context.Context, listener *net.TCPListener, config Config) {
 		Config:   config,
 		pending:  make(slots, config.Limits.Pending),
 		sessions: newSessions(config.Limits.Sessions),
+		modules:  modules.NewCache(config.Limits.ModuleCache),
 		grpc:     newControlListener(listener.Addr(), config.Limits.Control),
 	}
 	var running sync.WaitGroup

@@ -84,6 +84,8 @@ func (s *supervisor) runSession(ctx context.Context, conn *net.TCPConn, request 
 		return err
 	}
 	settled()
+	// Clients are not authenticated, so each machine counts as a tenant.
+	go s.modules.Serve(worker.Modules, conn.RemoteAddr().(*net.TCPAddr).IP.String())
 
 	opened := &session{
 		info: &control.Session{

@@ -1,7 +1,10 @@
 package test
 
 import (
+	"fmt"
 	"os"
+	"regexp"
+	"strings"
 	"testing"
 
 	"rcuda/client/stats"
@@ -9,12 +12,19 @@ import (
 	"rcuda/test/toolkit"
 )
 
+// ballast is the number of random bytes in the module of traffic.cu.
+const ballast = 32 << 10
+
 func TestTraffic(t *testing.T) {
-	server := harness.StartServer(t, "--soft-gpus", "2")
+	server := harness.StartServer(t, "--soft-gpus", "2", "--module-cache", "0")
 	toolkit.Each(t, func(t *testing.T, k *toolkit.Toolkit) {
 		program := conformanceProgram(t, k, "traffic")
 		run := func(name string) stats.Report {
 			return server.Run(t, harness.Command{Args: []string{program, name}}).OK(t).Stats
+		}
+		// The handshake with the description, the context, the memory, the module with its kernel, and the result.
+		if first := run("first_kernel"); first.RoundTrips != 5 {
+			t.Errorf("%d round trips from the start to the first kernel's result\n%v", first.RoundTrips, first.Functions)
 		}
 		base := run("one_launch")
 		for _, c := range []struct {
@@ -35,8 +45,7 @@ func TestTraffic(t *testing.T) {
 			}
 		}
 
-		// The module holds this many random bytes. A launch takes some tens.
-		const ballast, perLaunch = 32 << 10, 128
+		const perLaunch = 128
 		if sent := run("no_launch").BytesSent; sent >= ballast/4 || base.BytesSent < sent+ballast {
 			t.Errorf("sent %d bytes with no launch and %d with one: the module should travel on first use", sent, base.BytesSent)
 		}
@@ -47,6 +56,43 @@ func TestTraffic(t *testing.T) {
 			t.Errorf("registration alone caused traffic: %v", idle)
 		}
 	})
+}
+
+func TestAModuleIsSentOnce(t *testing.T) {
+	program := conformanceProgram(t, toolkit.Default(t), "traffic")
+	server := harness.StartServer(t, "--soft-gpus", "2")
+	run := func(name string) stats.Report {
+		return server.Run(t, harness.Command{Args: []string{program, name}}).OK(t).Stats
+	}
+	if sent := run("launch_on_each_device").BytesSent; sent < ballast || sent >= 2*ballast {
+		t.Errorf("sent %d bytes for one module on two devices", sent)
+	}
+	if again := run("first_kernel"); again.BytesSent >= ballast/4 || again.RoundTrips != 5 {
+		t.Errorf("the next session sent %d bytes in %d round trips", again.BytesSent, again.RoundTrips)
+	}
+}
+
+func TestAnEvictedModuleIsSentAgain(t *testing.T) {
+	k := toolkit.Default(t)
+	program := conformanceProgram(t, k, "traffic")
+	server := harness.StartServer(t, "--module-cache", "40KiB")
+	got := server.Run(t, harness.Command{Args: []string{program, "two_modules_in_turn"}}).OK(t).Stats
+	// Each load but the first two asks by digest, is told that the image has gone, and sends it.
+	if load := got.Functions["cuModuleLoadData"]; load.RoundTrips != 6 || load.BytesSent < 4*ballast {
+		t.Errorf("four loads: %+v", load)
+	}
+	if lookups := got.Functions["cuModuleGetFunction"]; lookups.Calls != 4 || lookups.RoundTrips != 0 {
+		t.Errorf("a small module's functions must come with it: %+v", lookups)
+	}
+}
+
+func TestProfileNamesTheCallsThatWaited(t *testing.T) {
+	program := conformanceProgram(t, toolkit.Default(t), "traffic")
+	r := harness.StartServer(t).Run(t, harness.Command{Args: []string{program, "many_downloads"}, Env: []string{"RCUDA_PROFILE=1"}}).OK(t)
+	if !regexp.MustCompile(`(?m)^ *[\d.]+ ms +\d+% +101 +101 +[\d.]+ ms .* cudaMemcpy$`).MatchString(r.Stderr) ||
+		!strings.Contains(r.Stderr, fmt.Sprintf("made %d round trips", r.Stats.RoundTrips)) || strings.Contains(r.Stderr, "cudaGetLastError") {
+		t.Error(r)
+	}
 }
 
 // callsOf allows for CUDA 12's headers, which turn some names into their second version.

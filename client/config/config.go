@@ -14,6 +14,7 @@ const (
 	EnvServer      = "RCUDA_SERVER"
 	EnvTransport   = "RCUDA_TRANSPORT"
 	EnvStats       = "RCUDA_STATS"
+	EnvProfile     = "RCUDA_PROFILE"
 	EnvInsecure    = "RCUDA_INSECURE"
 	EnvBlocking    = "RCUDA_BLOCKING"
 	EnvDeviceCount = "RCUDA_DEVICE_COUNT"
@@ -54,6 +55,7 @@ func Load(getenv func(string) string) (Config, error) {
 		{EnvTransport, checkTransport},
 		{EnvInsecure, readSwitch(&c.Insecure)},
 		{EnvBlocking, readSwitch(&c.Blocking)},
+		{EnvProfile, readSwitch(new(bool))}, // read at exit, when there may be no Config
 	} {
 		if value := get(variable.name); value != "" {
 			if err := variable.read(value); err != nil {

@@ -22,10 +22,12 @@ import (
 type server struct {
 	address     string
 	welcome     hello.Welcome
+	welcomed    atomic.Bool
 	link        *link.Link
 	description wire.Description
 	devices     map[int32]*device // those that the program sees, by their ordinal on the server
 	space       addressSpace
+	images      heldImages
 	callbacks   callbacks
 	held        held
 	twins       twins
@@ -186,22 +188,30 @@ func (t *Thread) openServer(address string) (*server, error) {
 	if len(world.servers)+1 == handle.MaxMakers {
 		return nil, fmt.Errorf("a program can use at most %d servers", handle.MaxMakers-1)
 	}
-	t.meter.RoundTrips.Add(1)
-	conn, welcome, err := hello.Open(address)
+	opening, err := hello.Dial(address)
 	if err != nil {
 		return nil, err
 	}
-	process.Connected(transport.Descriptor(conn))
-	s := &server{address: address, welcome: welcome, devices: map[int32]*device{}, space: newAddressSpace()}
-	s.link = link.New(conn, s)
+	process.Connected(transport.Descriptor(opening.Conn))
+	s := &server{address: address, devices: map[int32]*device{}, space: newAddressSpace()}
+	s.link = link.New(opening.Conn, s)
+	s.link.Lead(opening.Request)
 	world.servers = append(world.servers, s)
-	if welcome.Software && !isLoopback(address) {
+	var answer jsonReceiver
+	result := t.on(s).into(&answer).meanwhile(func() {
+		s.welcome, err = opening.Welcome()
+		s.welcomed.Store(err == nil)
+	}).rcDescribe(int32(len(world.servers)))
+	if err != nil {
+		return nil, err
+	}
+	if s.welcome.Software && !isLoopback(address) {
 		Warn("the server at %s has no NVIDIA GPU: its software GPU runs kernels on a CPU, far more slowly", address)
 	}
-	var answer jsonReceiver
-	if t.on(s).into(&answer).rcDescribe(int32(len(world.servers))) != 0 || answer.decode(s, &s.description) != 0 {
+	if result != 0 || answer.decode(s, &s.description) != 0 {
 		return nil, errReported
 	}
+	s.images.add(s.description.Images...)
 	return s, nil
 }
 
@@ -216,7 +226,9 @@ func (*server) Output(descriptor int, text []byte) { process.Write(descriptor, t
 
 // Lost implements link.Events.
 func (s *server) Lost(cause error) {
-	Warn("lost the connection to the server at %s: %v", s.address, cause)
+	if s.welcomed.Load() { // otherwise the handshake's own error says more
+		Warn("lost the connection to the server at %s: %v", s.address, cause)
+	}
 }
 
 // lostServer is the error of every call to a server that has gone.

@@ -22,6 +22,7 @@ type remote struct {
 	bulk     []byte
 	receiver link.Receiver
 	class    class
+	during   func() // see link.Request.Meanwhile
 }
 
 type class uint8
@@ -38,6 +39,17 @@ func (r remote) within(c *context) remote     { r.server, r.in = c.device.server
 func (r remote) with(bulk []byte) remote      { r.bulk = bulk; return r }
 func (r remote) into(to link.Receiver) remote { r.receiver = to; return r }
 func (r remote) as(c class) remote            { r.class = c; return r }
+
+// meanwhile runs f while a blocking call is on its way, if it gets that far.
+func (r remote) meanwhile(f func()) remote {
+	t := r.thread
+	r.during = func() {
+		t.sharing = true
+		f()
+		t.sharing = false
+	}
+	return r
+}
 
 // exchange is one call on its way to a server and back.
 type exchange struct {
@@ -96,7 +108,8 @@ func (x *exchange) run(r *remote, call *codec.Call, args unsafe.Pointer) cu.CUre
 	if queue {
 		result = linkResult(x.server.link.Queue(&x.request))
 	} else {
-		x.inbox.Receiver = r.receiver
+		x.inbox.Receiver, x.request.Meanwhile = r.receiver, r.during
+		x.request.Sharing, x.thread.sharing = x.thread.sharing, false
 		result = x.observe(call, waits)
 	}
 	if result == 0 {

@@ -52,11 +52,15 @@ func (f *function) setAttributes(values map[int32]int32) {
 	f.vetted = map[string]struct{}{}
 }
 
-func newFunction(h cu.CUfunction, c *context, answer *jsonReceiver) (*function, cu.CUresult) {
+func decodeFunction(h cu.CUfunction, c *context, answer *jsonReceiver) (*function, cu.CUresult) {
 	var d wire.Function
 	if result := answer.decode(c.device.server, &d); result != 0 {
 		return nil, result
 	}
+	return newFunction(h, c, &d)
+}
+
+func newFunction(h cu.CUfunction, c *context, d *wire.Function) (*function, cu.CUresult) {
 	f := &function{handle: h, context: c, name: abi.CString(d.Name), params: d.Params, size: d.ParamBytes(), initial: d.Attributes}
 	for _, p := range f.params {
 		if !fits(uint64(p.Offset), uint64(p.Size), uint64(min(f.size, wire.MaxParamBytes))) {
@@ -86,7 +90,7 @@ func (t *Thread) function(h cu.CUfunction, c *context) (*function, cu.CUresult) 
 	if result := t.within(c).into(&answer).rcDescribeFunction(h); result != 0 {
 		return nil, result
 	}
-	return newFunction(h, c, &answer)
+	return decodeFunction(h, c, &answer)
 }
 
 func giveAttribute(value *int32, values map[int32]int32, attribute cu.CUfunction_attribute) cu.CUresult {

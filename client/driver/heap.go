@@ -65,14 +65,19 @@ func (t *Thread) newChunk(h *heap, size uint64) (*chunk, cu.CUresult) {
 	if h.decompressible {
 		prop.AllocFlags.Usage = cu.CU_MEM_CREATE_USAGE_HW_DECOMPRESS
 	}
-	result := r.CuMemCreate(&memory, size, &prop, 0)
+	// Finding addresses may take a new window, which then shares the round trip.
+	var placed cu.CUresult
+	result := r.meanwhile(func() { k.start, k.window, placed = t.takeAddresses(d.server, size) }).CuMemCreate(&memory, size, &prop, 0)
 	if result != 0 {
+		if k.start != 0 {
+			d.server.returnAddresses(k.start, size, k.window)
+		}
 		return nil, result
 	}
 	// The mapping alone then holds the memory, so unmapping frees it.
 	defer r.CuMemRelease(memory)
-	if k.start, k.window, result = t.takeAddresses(d.server, size); result != 0 {
-		return nil, result
+	if placed != 0 {
+		return nil, placed
 	}
 	result = r.as(queued).CuMemMap(cu.CUdeviceptr(k.start), size, 0, memory, 0)
 	for user, flags := range h.access {

@@ -56,7 +56,7 @@ func (t *Thread) kernelFunction(h cu.CUkernel, c *context) (*function, cu.CUresu
 }
 
 func (t *Thread) prepare(k *kernel, c *context) (*function, cu.CUresult) {
-	m, result := t.moduleOf(k.library, c)
+	m, result := t.moduleOf(k.library, c, k.name)
 	if result != 0 {
 		return nil, result
 	}

@@ -33,7 +33,7 @@ func (t *Thread) newLibrary(h *cu.CUlibrary, image fatbin.Image, count uint32, o
 	l.handle = cu.CUlibrary(addLocal(handle.Library, 0, l))
 	// The program's option list and log buffers last only as long as this call, so it cannot be lazy and fill them.
 	if count > 0 && t.current() != nil {
-		if _, result := t.moduleOf(l, nil); result != 0 {
+		if _, result := t.moduleOf(l, nil, ""); result != 0 {
 			drop(handle.ID(l.handle))
 			return result
 		}
@@ -85,8 +85,8 @@ func (t *Thread) CuLibraryUnload(h cu.CUlibrary) cu.CUresult {
 	return result
 }
 
-// moduleOf returns a library's module in c, or in the current context.
-func (t *Thread) moduleOf(l *library, c *context) (m *module, result cu.CUresult) {
+// moduleOf returns a library's module in c, or in the current context. wanted is as for load.
+func (t *Thread) moduleOf(l *library, c *context, wanted string) (m *module, result cu.CUresult) {
 	if c == nil {
 		if c, result = t.context(); result != 0 {
 			return nil, result
@@ -96,7 +96,7 @@ func (t *Thread) moduleOf(l *library, c *context) (m *module, result cu.CUresult
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if m = l.modules[c]; m == nil || m.gone.Load() {
-		if m, result = t.load(c, l.image, l.jit); result != 0 {
+		if m, result = t.load(c, l.image, l.jit, wanted); result != 0 {
 			return nil, result
 		}
 		m.library, l.modules[c] = l, m
@@ -119,6 +119,10 @@ func (t *Thread) anyContext() (*context, cu.CUresult) {
 
 // withModule calls do with some module of the library behind h.
 func (t *Thread) withModule(h cu.CUlibrary, do func(*library, *module) cu.CUresult) cu.CUresult {
+	return t.withModuleFor(h, "", do)
+}
+
+func (t *Thread) withModuleFor(h cu.CUlibrary, wanted string, do func(*library, *module) cu.CUresult) cu.CUresult {
 	l, result := stateOf[library](handle.Library, h)
 	if result != 0 {
 		return result
@@ -127,7 +131,7 @@ func (t *Thread) withModule(h cu.CUlibrary, do func(*library, *module) cu.CUresu
 	if result != 0 {
 		return result
 	}
-	m, result := t.moduleOf(l, c)
+	m, result := t.moduleOf(l, c, wanted)
 	if result != 0 {
 		return result
 	}
@@ -148,7 +152,7 @@ func (t *Thread) CuLibraryGetKernel(h *cu.CUkernel, lib cu.CUlibrary, name *byte
 	if h == nil || name == nil {
 		return cmp.Or(initialised(), cu.CUDA_ERROR_INVALID_VALUE)
 	}
-	return t.withModule(lib, func(l *library, m *module) cu.CUresult {
+	return t.withModuleFor(lib, abi.String(name), func(l *library, m *module) cu.CUresult {
 		_, result := t.functionIn(m, abi.String(name))
 		if result == 0 {
 			*h = l.kernel(abi.String(name))

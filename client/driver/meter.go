@@ -1,7 +1,9 @@
 package driver
 
 import (
+	"strings"
 	"sync"
+	"time"
 
 	"rcuda/client/config"
 	"rcuda/client/link"
@@ -17,7 +19,9 @@ var meters struct {
 }
 
 // background counts what no call of the program's is waiting for.
-var background = NewMeter("(background)")
+var background = NewMeter(backgroundName)
+
+const backgroundName = "(background)"
 
 // NewMeter returns the meter of the function of that name.
 func NewMeter(name string) *Meter {
@@ -49,10 +53,24 @@ func TakeCounts() map[string]stats.Counters {
 	return counts
 }
 
-// AtExit adds the process's counts to the statistics file, if one was asked for.
+func takeWaits() map[string]time.Duration {
+	meters.Lock()
+	defer meters.Unlock()
+	waited := map[string]time.Duration{}
+	for name, m := range meters.byName {
+		waited[name] = time.Duration(m.Waited.Swap(0))
+	}
+	return waited
+}
+
+// AtExit prints the profile and adds the process's counts to the statistics file, if those were asked for.
 func AtExit() {
+	counts := TakeCounts()
+	if on, _ := config.ParseSwitch(strings.TrimSpace(getenv(config.EnvProfile))); on && len(counts) > 0 {
+		process.Write(2, []byte(profile(counts, takeWaits())))
+	}
 	if path := getenv(config.EnvStats); path != "" {
-		if err := stats.Add(path, TakeCounts()); err != nil {
+		if err := stats.Add(path, counts); err != nil {
 			Warn("cannot write the statistics: %v", err)
 		}
 	}

@@ -1,7 +1,6 @@
 package driver
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"io"
@@ -111,35 +110,12 @@ func imageInFile(path *byte) (fatbin.Image, cu.CUresult) {
 	return imageResult(fatbin.Parse(data))
 }
 
-// load sends an image whole: which part of it suits the card is for the server's driver to say.
-func (t *Thread) load(c *context, image fatbin.Image, jit *jitOptions) (*module, cu.CUresult) {
-	bulk, sizes := image.Bytes, []uint64{uint64(len(image.Bytes))}
-	for _, part := range image.Prelinked {
-		sizes = append(sizes, uint64(len(part)))
-	}
-	if len(image.Prelinked) > 0 {
-		bulk = bytes.Join(append([][]byte{bulk}, image.Prelinked...), nil)
-	}
-	if result := checkImageSize(len(bulk)); result != 0 {
-		return nil, result
-	}
-	m := &module{context: c, functions: map[string]*function{}, variables: map[string]*region{}}
-	answer, result := compile(t.within(c).with(bulk), func(r remote) cu.CUresult {
-		options, values, count := jit.arguments()
-		return r.rcLoadModule(&m.handle, &sizes[0], uint32(len(sizes)), options, values, count)
-	})
-	if jit.store(&answer.Call); result != 0 {
-		return nil, result
-	}
-	return keep(handle.Module, m.handle, m), 0
-}
-
 func (t *Thread) loadCurrent(h *cu.CUmodule, image fatbin.Image, jit *jitOptions, earlier cu.CUresult) cu.CUresult {
 	c, result := t.context()
 	if result = cmp.Or(result, invalidIf(h == nil), earlier); result != 0 {
 		return result
 	}
-	m, result := t.load(c.home(), image, jit)
+	m, result := t.load(c.home(), image, jit, "")
 	if result == 0 {
 		*h = m.handle
 	}
@@ -176,7 +152,7 @@ func (t *Thread) functionIn(m *module, name string) (*function, cu.CUresult) {
 	if result := t.within(m.context).into(&answer).rcGetFunction(&h, m.handle, abi.CString(name)); result != 0 {
 		return nil, result
 	}
-	f, result := newFunction(h, m.context, &answer)
+	f, result := decodeFunction(h, m.context, &answer)
 	if result == 0 {
 		m.functions[name] = f
 	}

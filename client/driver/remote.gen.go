@@ -33,8 +33,8 @@ func (r remote) rcDownload(src cu.CUdeviceptr, size uint64, stream cu.CUstream) 
 func (r remote) rcDownloadLater(src cu.CUdeviceptr, box *cu.CUDA_MEMCPY3D, size uint32, tag uint32, stream cu.CUstream) cu.CUresult {
 	return r.forward(calls.RcDownloadLater, unsafe.Pointer(&calls.RcDownloadLaterArgs{Src: src, Box: box, Size: size, Tag: tag, Stream: stream}))
 }
-func (r remote) rcLoadModule(module *cu.CUmodule, parts *uint64, partCount uint32, options *cu.CUjit_option, values *uint64, count uint32) cu.CUresult {
-	return r.forward(calls.RcLoadModule, unsafe.Pointer(&calls.RcLoadModuleArgs{Module: module, Parts: parts, PartCount: partCount, Options: options, Values: values, Count: count}))
+func (r remote) rcLoadModule(module *cu.CUmodule, functions *cu.CUfunction, wanted *byte, digest *uint8, parts *uint64, partCount uint32, options *cu.CUjit_option, values *uint64, count uint32) cu.CUresult {
+	return r.forward(calls.RcLoadModule, unsafe.Pointer(&calls.RcLoadModuleArgs{Module: module, Functions: functions, Wanted: wanted, Digest: digest, Parts: parts, PartCount: partCount, Options: options, Values: values, Count: count}))
 }
 func (r remote) rcGetFunction(function *cu.CUfunction, module cu.CUmodule, name *byte) cu.CUresult {
 	return r.forward(calls.RcGetFunction, unsafe.Pointer(&calls.RcGetFunctionArgs{Function: function, Module: module, Name: name}))

@@ -24,6 +24,7 @@ type Thread struct {
 	exchanges []*exchange // one for each level of calls within calls
 	depth     int
 	wasLate   bool // see insist
+	sharing   bool // see meanwhile
 	launch    launchScratch
 	download  flatReceiver
 }

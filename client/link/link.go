@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"rcuda/proto/transport"
 	"rcuda/proto/wire"
@@ -20,7 +21,15 @@ import (
 // Meter counts what one of the program's functions costs.
 type Meter struct {
 	Calls, RoundTrips, BytesSent, BytesReceived atomic.Uint64
+	Waited                                      atomic.Int64 // nanoseconds, for replies and for room to send
 }
+
+var epoch = time.Now()
+
+// now is cheaper than time.Now, which also reads the wall clock.
+func now() time.Duration { return time.Since(epoch) }
+
+func (m *Meter) waitedSince(start time.Duration) { m.Waited.Add(int64(now() - start)) }
 
 // Events hears what a server says unasked. Its methods run on whichever thread is reading, and must not wait.
 type Events interface {
@@ -43,7 +52,7 @@ type Link struct {
 // ErrLost is the error of every use of a link whose connection has failed.
 var ErrLost = errors.New("the connection to the server is lost")
 
-// New starts a link on a connection whose handshake is done.
+// New starts a link on a connection.
 func New(conn transport.Conn, events Events) *Link {
 	l := &Link{conn: conn, events: events}
 	l.batch, l.wake = make([]byte, 0, 2*batchBytes), make(chan struct{}, 1)

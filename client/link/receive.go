@@ -41,6 +41,7 @@ type receiver struct {
 
 // Call sends a call and waits for its reply, which it leaves in in. Its errors are those of Queue.
 func (l *Link) Call(r *Request, in *Inbox) error {
+	start := now()
 	in.meter, in.fault, in.done = r.Meter, nil, false
 	h := wire.Header{Kind: wire.Blocking, Tag: l.open(in)}
 	if r.Concurrent {
@@ -54,7 +55,13 @@ func (l *Link) Call(r *Request, in *Inbox) error {
 		l.Forget(h.Tag)
 		return sendErr
 	}
-	r.Meter.RoundTrips.Add(1)
+	if r.Meanwhile != nil {
+		r.Meanwhile()
+	}
+	if !r.Sharing {
+		r.Meter.RoundTrips.Add(1)
+		defer r.Meter.waitedSince(start)
+	}
 
 	l.receiving.Lock()
 	defer l.receiving.Unlock()

@@ -30,6 +30,10 @@ type Request struct {
 	Concurrent bool   // see wire.Concurrent
 	Refresh    bool   // see wire.Refresh
 	Meter      *Meter
+	// Meanwhile runs when a blocking call has left. A call that it makes shares this one's round trip, and must not
+	// depend on this one, which the worker may let it overtake.
+	Meanwhile func()
+	Sharing   bool // this is the first such call, which is not counted or timed apart
 }
 
 type sender struct {
@@ -39,6 +43,13 @@ type sender struct {
 	ticking bool
 	wake    chan struct{}
 	vector  [2][]byte
+}
+
+// Lead puts a handshake ahead of the first call, whose Meanwhile reads the answer to it.
+func (l *Link) Lead(handshake []byte) {
+	l.sending.Lock()
+	defer l.sending.Unlock()
+	l.batch = append(l.batch, handshake...)
 }
 
 // errUnsent is the fault of a call that has not left at all.
@@ -70,10 +81,13 @@ func (l *Link) send(r *Request, h wire.Header) error {
 	}
 	l.context = r.Context
 	r.Meter.BytesSent.Add(uint64(end - before + len(r.Bulk)))
-	if large {
-		return l.flush(r.Bulk)
-	}
-	if h.Kind == wire.Blocking || len(l.batch) >= batchBytes {
+	if large || h.Kind == wire.Blocking || len(l.batch) >= batchBytes {
+		if h.Kind == wire.Queued { // a blocking call is timed whole
+			defer r.Meter.waitedSince(now())
+		}
+		if large {
+			return l.flush(r.Bulk)
+		}
 		return l.flush(nil)
 	}
 	if !l.ticking {

@@ -73,6 +73,9 @@ var RcDownloadLater = &codec.Call{Number: 12, Name: "rcDownloadLater", Queued: t
 
 type RcLoadModuleArgs struct {
 	Module    *cu.CUmodule
+	Functions *cu.CUfunction
+	Wanted    *byte
+	Digest    *uint8
 	Parts     *uint64
 	PartCount uint32
 	Options   *cu.CUjit_option
@@ -80,7 +83,7 @@ type RcLoadModuleArgs struct {
 	Count     uint32
 }
 
-var RcLoadModule = &codec.Call{Number: 20, Name: "rcLoadModule", Service: true, Args: codec.Shape{Size: 48, Sites: []codec.Site{{Op: codec.NewHandle, Required: true, Kind: 4, Count: codec.Count{Fixed: 1}}, {Offset: 8, Op: codec.In, Required: true, Elem: &codec.Shape{Size: 8}, Count: codec.Count{Offset: 16, Size: 4}}, {Offset: 24, Op: codec.In, Required: true, Elem: &codec.Shape{Size: 4}, Count: codec.Count{Offset: 40, Size: 4}}, {Offset: 32, Op: codec.In, Required: true, Elem: &codec.Shape{Size: 8}, Count: codec.Count{Offset: 40, Size: 4}}}}, Params: []codec.Param{{Size: 8}, {Offset: 8, Size: 8}, {Offset: 16, Size: 4}, {Offset: 24, Size: 8}, {Offset: 32, Size: 8}, {Offset: 40, Size: 4}}}
+var RcLoadModule = &codec.Call{Number: 20, Name: "rcLoadModule", Service: true, Args: codec.Shape{Size: 72, Sites: []codec.Site{{Op: codec.Out, Required: true, Elem: &codec.Shape{Size: 8, Sites: []codec.Site{{Op: codec.Handle, Kind: 4}}}, Count: codec.Count{Fixed: 1}}, {Offset: 8, Op: codec.Out, Required: true, Elem: &codec.Shape{Size: 8, Sites: []codec.Site{{Op: codec.Handle, Kind: 5}}}, Count: codec.Count{Fixed: 4}}, {Offset: 16, Op: codec.String, Required: true, Count: codec.Count{Fixed: 1}}, {Offset: 24, Op: codec.In, Elem: &codec.Shape{Size: 1}, Count: codec.Count{Fixed: 32}}, {Offset: 32, Op: codec.In, Required: true, Elem: &codec.Shape{Size: 8}, Count: codec.Count{Offset: 40, Size: 4}}, {Offset: 48, Op: codec.In, Required: true, Elem: &codec.Shape{Size: 4}, Count: codec.Count{Offset: 64, Size: 4}}, {Offset: 56, Op: codec.In, Required: true, Elem: &codec.Shape{Size: 8}, Count: codec.Count{Offset: 64, Size: 4}}}}, Params: []codec.Param{{Size: 8}, {Offset: 8, Size: 8}, {Offset: 16, Size: 8}, {Offset: 24, Size: 8}, {Offset: 32, Size: 8}, {Offset: 40, Size: 4}, {Offset: 48, Size: 8}, {Offset: 56, Size: 8}, {Offset: 64, Size: 4}}}
 
 type RcGetFunctionArgs struct {
 	Function *cu.CUfunction

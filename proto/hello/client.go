@@ -12,49 +12,70 @@ import (
 // Timeout limits connecting, and then the handshake.
 const Timeout = 10 * time.Second
 
-// Open starts a session for this process on the server at HOST:PORT. An error is one line that names addr.
-func Open(addr string) (transport.Conn, Welcome, error) {
+// Opening is a connection whose handshake is still to come, so that the first call can share its round trip.
+type Opening struct {
+	Conn    transport.Conn
+	Request []byte // for the caller to send ahead of anything else
+
+	addr  string
+	limit time.Duration
+}
+
+// Dial connects for a new session of this process on the server at HOST:PORT. An error is one line that names addr.
+func Dial(addr string) (*Opening, error) {
 	request := Request{PID: os.Getpid()}
 	if len(os.Args) > 0 {
 		request.Program = Printable(filepath.Base(os.Args[0]))
 	}
-	return connect(addr, request, Timeout)
+	return dial(addr, request, Timeout)
 }
+
+// Open starts a session and waits for its welcome.
+func Open(addr string) (transport.Conn, Welcome, error) { return finish(Dial(addr)) }
 
 // Attach opens a further connection to the worker of a session.
 func Attach(addr string, session Welcome) (transport.Conn, error) {
 	if session.Secret == "" {
 		return nil, fmt.Errorf("server %s: no session to attach to", addr)
 	}
-	conn, _, err := connect(addr, Request{Secret: session.Secret}, Timeout)
+	conn, _, err := finish(dial(addr, Request{Secret: session.Secret}, Timeout))
 	return conn, err
 }
 
-func connect(addr string, request Request, limit time.Duration) (transport.Conn, Welcome, error) {
+func dial(addr string, request Request, limit time.Duration) (*Opening, error) {
+	message, err := encode(request)
+	if err != nil {
+		return nil, err
+	}
 	conn, err := transport.Dial(addr, limit)
+	if err != nil {
+		return nil, err
+	}
+	return &Opening{Conn: conn, Request: message, addr: addr, limit: limit}, nil
+}
+
+func finish(o *Opening, err error) (transport.Conn, Welcome, error) {
 	if err != nil {
 		return nil, Welcome{}, err
 	}
-	timer := time.AfterFunc(limit, func() { _ = conn.Close() })
-	var welcome Welcome
-	if err = write(sender{conn}, request); err == nil {
-		welcome, err = readReply(conn)
-	}
-	if !timer.Stop() {
-		err = fmt.Errorf("no handshake within %v; is it an rcuda-server?", limit)
-	}
+	_ = o.Conn.Send(o.Request) // reading says more about a failure
+	welcome, err := o.Welcome()
 	if err != nil {
-		_ = conn.Close()
-		return nil, Welcome{}, fmt.Errorf("server %s: %w", addr, err)
+		return nil, Welcome{}, err
 	}
-	return conn, welcome, nil
+	return o.Conn, welcome, nil
 }
 
-type sender struct{ transport.Conn }
-
-func (s sender) Write(p []byte) (int, error) {
-	if err := s.Send(p); err != nil {
-		return 0, fmt.Errorf("sending the handshake: %w", err)
+// Welcome reads the answer to the request. On an error it closes the connection.
+func (o *Opening) Welcome() (Welcome, error) {
+	timer := time.AfterFunc(o.limit, func() { _ = o.Conn.Close() })
+	welcome, err := readReply(o.Conn)
+	if !timer.Stop() {
+		err = fmt.Errorf("no handshake within %v; is it an rcuda-server?", o.limit)
 	}
-	return len(p), nil
+	if err != nil {
+		_ = o.Conn.Close()
+		return Welcome{}, fmt.Errorf("server %s: %w", o.addr, err)
+	}
+	return welcome, nil
 }

@@ -91,14 +91,18 @@ func readReply(r io.Reader) (Welcome, error) {
 }
 
 func write(w io.Writer, body any) error {
-	text, err := json.Marshal(body)
-	if err != nil {
-		return err
+	message, err := encode(body)
+	if err == nil {
+		_, err = w.Write(message)
 	}
+	return err
+}
+
+func encode(body any) ([]byte, error) {
+	text, err := json.Marshal(body)
 	message := binary.LittleEndian.AppendUint32([]byte(Magic), Version)
 	message = binary.LittleEndian.AppendUint32(message, uint32(len(text)))
-	_, err = w.Write(append(message, text...))
-	return err
+	return append(message, text...), err
 }
 
 // decode reads one message, and fills in body if the message is of our version.

@@ -86,7 +86,7 @@ func TestClientNamesWhatAnswered(t *testing.T) {
 			_, _ = io.WriteString(conn, answer)
 			_, _ = io.Copy(io.Discard, conn)
 		})
-		_, _, err := connect(addr, Request{}, limit)
+		_, _, err := finish(dial(addr, Request{}, limit))
 		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), addr) {
 			t.Errorf("answer %.30q: got %v, want %q and the address", answer, err, want)
 		}

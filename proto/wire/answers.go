@@ -6,7 +6,17 @@ package wire
 type Description struct {
 	DriverVersion int32
 	Devices       []Device
+	Images        []HeldImage // that the server holds for this tenant
 }
+
+// Digest is the SHA-256 of a module's image.
+type Digest [32]byte
+
+// HeldImage is enough to recognise an image by, but not to load it.
+type HeldImage struct{ Size, Prefix uint64 }
+
+// Held marks an image of that size with this digest.
+func (d Digest) Held(size int) HeldImage { return HeldImage{uint64(size), Order.Uint64(d[:])} }
 
 // Device is all about a card that does not change while a program runs.
 type Device struct {
@@ -43,7 +53,13 @@ func (f *Function) ParamBytes() uint32 {
 type Compilation struct {
 	Call, Link JITOutputs // for the options of this call, and of the link that it belongs to
 	Image      []byte     // of a completed link
+	Functions  []Function // for the handles that rcLoadModule returns
+	Cached     bool       // the server has kept the module's image
+	Evicted    bool       // it no longer has the image of that digest
 }
+
+// FewFunctions is the most that come with a module.
+const FewFunctions = 4
 
 // JITOutputs is what the driver wrote through a list of JIT options.
 type JITOutputs struct {

@@ -17,6 +17,7 @@ import (
 	"rcuda/proto/transport"
 	"rcuda/server/gpus"
 	"rcuda/server/handoff"
+	"rcuda/server/modules"
 	"rcuda/server/native"
 	"rcuda/server/worker"
 	"rcuda/softgpu/cabi"
@@ -106,5 +107,5 @@ func Serve(supervisor *handoff.Supervisor, library string, log *zap.Logger) erro
 			}
 		}
 	}()
-	return worker.Serve(worker.Config{Driver: driver, Conn: conn, Attached: attached, Log: log})
+	return worker.Serve(worker.Config{Driver: driver, Conn: conn, Attached: attached, Modules: modules.NewClient(supervisor.Modules), Log: log})
 }

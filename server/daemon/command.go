@@ -25,6 +25,7 @@ const maxSessions = 1 << 16
 
 type options struct {
 	listen, driver string
+	moduleCache    string
 	soft           softOptions
 	insecure       bool
 	limits         server.Limits
@@ -53,6 +54,7 @@ prints "listening on HOST:PORT" on stdout. Its log goes to stderr. SIGINT or SIG
 	o.soft.register(cmd)
 	f.BoolVar(&o.insecure, "insecure", false, "allow listening beyond loopback, although clients are not authenticated")
 	f.IntVar(&o.limits.Sessions, "max-sessions", o.limits.Sessions, "refuse sessions beyond `N` at once")
+	f.StringVar(&o.moduleCache, "module-cache", "1GiB", "keep up to `SIZE` of the modules that clients have sent; 0 keeps none")
 	f.IntVar(&o.owner, "owner", 0, "stop when this process and the server's other users have ended")
 	f.Lookup("owner").Hidden = true
 	cmd.PersistentFlags().TextVar(&o.logLevel, "log-level", zapcore.InfoLevel, "log from `LEVEL` up: debug, info, warn or error")
@@ -76,6 +78,10 @@ func (o *options) serve() error {
 	}
 	if o.limits.Sessions < 1 || o.limits.Sessions > maxSessions {
 		return fmt.Errorf("--max-sessions wants a number from 1 to %d", maxSessions)
+	}
+	var ok bool
+	if o.limits.ModuleCache, ok = parseSize(o.moduleCache); !ok {
+		return fmt.Errorf("--module-cache %.40q: want a size such as 512MiB", o.moduleCache)
 	}
 	if err := o.soft.export(); err != nil {
 		return err

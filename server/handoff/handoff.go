@@ -1,6 +1,6 @@
 // Package handoff is the private channel between the supervisor and a worker process.
 // The worker sends one report when it has loaded the driver. The supervisor then sends the
-// descriptors of the session's connections, first the one that opened it.
+// descriptors of the session's connections, first the one that opened it. A second socket is for the module cache.
 package handoff
 
 import (
@@ -21,9 +21,10 @@ import (
 )
 
 const (
-	workerDescriptor = 3
-	maxReport        = 128 << 10
-	passLimit        = 5 * time.Second
+	workerDescriptor  = 3
+	modulesDescriptor = 4
+	maxReport         = 128 << 10
+	passLimit         = 5 * time.Second
 )
 
 // Report is a worker's word on its driver. Only a probe fills in more than Error.
@@ -43,6 +44,8 @@ type Card struct {
 
 // Worker is the supervisor's hold on a worker process.
 type Worker struct {
+	Modules net.Conn
+
 	cmd     *exec.Cmd
 	channel *net.UnixConn
 	exited  chan struct{}
@@ -51,19 +54,20 @@ type Worker struct {
 
 // Start runs cmd as a worker, which the kernel kills if this process dies.
 func Start(cmd *exec.Cmd) (*Worker, error) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	channel, theirChannel, err := pair(unix.SOCK_SEQPACKET)
 	if err != nil {
 		return nil, err
 	}
-	theirs := os.NewFile(uintptr(fds[1]), "handoff")
-	defer theirs.Close()
-	channel, err := open(fds[0])
+	defer theirChannel.Close()
+	modules, theirModules, err := pair(unix.SOCK_STREAM)
 	if err != nil {
+		channel.Close()
 		return nil, err
 	}
-	cmd.ExtraFiles = []*os.File{theirs}
+	defer theirModules.Close()
+	cmd.ExtraFiles = []*os.File{theirChannel, theirModules}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	w := &Worker{cmd: cmd, channel: channel, exited: make(chan struct{})}
+	w := &Worker{Modules: modules, cmd: cmd, channel: channel, exited: make(chan struct{})}
 	started := make(chan error)
 	go func() {
 		// The death signal follows the thread that forked, so that thread is kept until the worker ends.
@@ -76,10 +80,22 @@ func Start(cmd *exec.Cmd) (*Worker, error) {
 		close(w.exited)
 	}()
 	if err := <-started; err != nil {
-		channel.Close()
+		w.close()
 		return nil, err
 	}
 	return w, nil
+}
+
+func pair(kind int) (ours *net.UnixConn, theirs *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	theirs = os.NewFile(uintptr(fds[1]), "handoff")
+	if ours, err = open(fds[0]); err != nil {
+		theirs.Close()
+	}
+	return ours, theirs, err
 }
 
 func open(fd int) (*net.UnixConn, error) {
@@ -110,7 +126,12 @@ func (w *Worker) Wait() error {
 func (w *Worker) Stop() {
 	_ = w.cmd.Process.Kill() // fails only if it has ended
 	<-w.exited
+	w.close()
+}
+
+func (w *Worker) close() {
 	w.channel.Close()
+	w.Modules.Close()
 }
 
 // Await returns the worker's report, and its Error as an error.
@@ -149,7 +170,10 @@ func (w *Worker) Pass(conn syscall.Conn) error {
 }
 
 // Supervisor is a worker's end of the channel.
-type Supervisor struct{ channel *net.UnixConn }
+type Supervisor struct {
+	Modules net.Conn
+	channel *net.UnixConn
+}
 
 // Inherit returns the channel that Start gave this process.
 func Inherit() (*Supervisor, error) {
@@ -157,7 +181,11 @@ func Inherit() (*Supervisor, error) {
 		return nil, errors.New("only rcuda-server itself can start a worker")
 	}
 	channel, err := open(workerDescriptor)
-	return &Supervisor{channel}, err
+	if err != nil {
+		return nil, err
+	}
+	modules, err := open(modulesDescriptor)
+	return &Supervisor{modules, channel}, err
 }
 
 // Send delivers the worker's one report.

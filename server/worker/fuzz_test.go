@@ -34,6 +34,7 @@ var harmless = sync.OnceValue(func() *native.Library {
 			*p = abi.Addr(unsafe.SliceData(pinned))
 			return within(n <= size)
 		},
+		"cuModuleLoadDataEx":   func(module *uintptr) uintptr { *module = 1; return 0 },
 		"cuModuleGetFunction":  func(function *uintptr) uintptr { *function = 1; return 0 },
 		"cuMemcpyDtoHAsync_v2": func(_, from uintptr) uintptr { return within(from < size) },
 		"cuFuncGetParamInfo": func(_, index uintptr, offset, n *uintptr) uintptr {
@@ -79,7 +80,11 @@ func (r *recording) pick(kind handle.Kind) uint64 {
 	if kind == handle.Stream {
 		return 0
 	}
-	return uint64(kind)<<56 | 1<<48 | 1<<4 // the first that the worker numbers
+	serial := uint64(1) // the worker numbers a module first, and then its function
+	if kind == handle.Function {
+		serial = 2
+	}
+	return uint64(kind)<<56 | 1<<48 | serial<<4
 }
 
 func (r *recording) add(kind wire.Kind, call loopback.Call) {
@@ -96,7 +101,7 @@ func record(seed uint64) []byte {
 	r.add(wire.Blocking, loopback.NewCall(calls.RcOpenContext, &calls.RcOpenContextArgs{Ctx: new(cu.CUcontext), Priorities: &new([2]int32)[0]}))
 	r.stream = wire.Order.AppendUint64(wire.Header{Kind: wire.Context, Size: 8}.Append(r.stream), r.pick(handle.Context))
 	const ptx = ".version 7.0\n"
-	load := loopback.NewCall(calls.RcLoadModule, &calls.RcLoadModuleArgs{Module: new(cu.CUmodule), Parts: new(uint64(len(ptx))), PartCount: 1})
+	load := loopback.NewCall(calls.RcLoadModule, &calls.RcLoadModuleArgs{Module: new(cu.CUmodule), Functions: &new([wire.FewFunctions]cu.CUfunction)[0], Wanted: new(byte), Parts: new(uint64(len(ptx))), PartCount: 1})
 	load.Bulk = []byte(ptx)
 	r.add(wire.Blocking, load)
 	r.add(wire.Blocking, loopback.NewCall(calls.RcGetFunction, &calls.RcGetFunctionArgs{

@@ -2,64 +2,14 @@ package worker
 
 import (
 	"cmp"
-	"runtime"
 	"unsafe"
 
 	"rcuda/proto/abi"
 	"rcuda/proto/abi/cu"
 	"rcuda/proto/calls"
-	"rcuda/proto/fatbin"
 	"rcuda/proto/handle"
 	"rcuda/proto/wire"
 )
-
-// linkedWrapper is the struct by which nvcc hands the driver a device-linked image with the images that went into it.
-type linkedWrapper struct {
-	magic, version uint32
-	image          uintptr
-	prelinked      uintptr // a list that ends with 0
-}
-
-// readImage reads bulk data into the arena, with a NUL after it.
-func (x *executor) readImage(size uint64) ([]byte, cu.CUresult) {
-	if size > uint64(x.bulk) {
-		return nil, cu.CUDA_ERROR_INVALID_VALUE
-	}
-	image := x.arena.Alloc(size + 1)
-	return image, x.readBulk(image[:size])
-}
-
-func (x *executor) loadModule(a *calls.RcLoadModuleArgs) cu.CUresult {
-	var parts []uintptr
-	var images [][]byte
-	for _, size := range abi.Slice(a.Parts, a.PartCount) {
-		image, result := x.readImage(size)
-		if result != 0 {
-			return result
-		}
-		// The driver takes no length, and would read wherever the image's own headers say.
-		if _, err := fatbin.Parse(image); err != nil {
-			x.tell("cannot load a module: %v", err)
-			return cu.CUDA_ERROR_INVALID_IMAGE
-		}
-		parts, images = append(parts, abi.Addr(&image[0])), append(images, image)
-	}
-	if len(parts) == 0 {
-		return cu.CUDA_ERROR_INVALID_VALUE
-	}
-	parts = append(parts, 0)
-	image := parts[0]
-	wrapper := &linkedWrapper{magic: 0x466243b1, version: 2, image: image, prelinked: abi.Addr(&parts[1])}
-	if len(images) > 1 {
-		image = abi.Addr(wrapper)
-	}
-	jit := newJITOptions(a.Options, a.Values, a.Count)
-	count, options, values := jit.arguments()
-	result := x.CuModuleLoadDataEx(a.Module, image, count, options, values)
-	runtime.KeepAlive(wrapper)
-	runtime.KeepAlive(parts)
-	return x.answer(wire.Compilation{Call: jit.outputs()}, result)
-}
 
 func (x *executor) getFunction(a *calls.RcGetFunctionArgs) cu.CUresult {
 	if result := x.CuModuleGetFunction(a.Function, a.Module, a.Name); result != 0 {
@@ -85,6 +35,14 @@ func (x *executor) describeFunction(a *calls.RcDescribeFunctionArgs) cu.CUresult
 const functionAttributeLimit = 32
 
 func (x *executor) answerFunction(function cu.CUfunction) cu.CUresult {
+	f, result := x.inspect(function)
+	if result != 0 {
+		return result
+	}
+	return x.answer(f, 0)
+}
+
+func (x *executor) inspect(function cu.CUfunction) (wire.Function, cu.CUresult) {
 	f := wire.Function{Attributes: map[int32]int32{}}
 	var name *byte
 	// Under lazy loading, this is where a kernel that cannot run on the card fails.
@@ -93,7 +51,7 @@ func (x *executor) answerFunction(function cu.CUfunction) cu.CUresult {
 		f.Params, result = x.readParams(function)
 	}
 	if result != 0 {
-		return result
+		return f, result
 	}
 	f.Name = abi.String(name)
 	var value int32
@@ -102,7 +60,7 @@ func (x *executor) answerFunction(function cu.CUfunction) cu.CUresult {
 			f.Attributes[attribute] = value
 		}
 	}
-	return x.answer(f, 0)
+	return f, 0
 }
 
 func (x *executor) readParams(function cu.CUfunction) (params []wire.Param, result cu.CUresult) {

@@ -20,6 +20,7 @@ import (
 	"rcuda/proto/handle"
 	"rcuda/proto/transport"
 	"rcuda/proto/wire"
+	"rcuda/server/modules"
 	"rcuda/server/native"
 )
 
@@ -28,6 +29,7 @@ type Config struct {
 	Driver   *native.Library
 	Conn     transport.Conn
 	Attached <-chan transport.Conn // further connections of the same client
+	Modules  *modules.Client       // may be nil
 	Log      *zap.Logger
 	// KeepOutput leaves descriptors 1 and 2 alone, for a session that shares its process. Otherwise what the driver
 	// prints on them goes to the client.

@@ -1,4 +1,8 @@
 // Workloads whose calls, round trips, bytes and memory the Go tests compare with each other.
+//
+// nvcc: -lcuda
+#include <string>
+
 #include "check.h"
 
 // Makes the module large, even compressed, so that sending it shows in the byte counts.
@@ -24,8 +28,40 @@ static void afterOneLaunch(Work work) {
 
 CASE(no_launch) { EXPECT_EQ(valueAt(deviceZeros<uint32_t>()), 0); }
 
+CASE(first_kernel) {
+  uint32_t* total;
+  CHECK(cudaMalloc(&total, sizeof *total));
+  CHECK(cudaMemset(total, 0, sizeof *total));
+  add<<<1, 1>>>(total, 0);
+  EXPECT_EQ(valueAt(total), Ballast().words[0]);
+}
+
 CASE(one_launch) {
   afterOneLaunch([](uint32_t*) { return 0; });
+}
+
+CASE(launch_on_each_device) {
+  for (int device = 0; device < deviceCount(); device++) {
+    CHECK(cudaSetDevice(device));
+    afterOneLaunch([](uint32_t*) { return 0; });
+  }
+}
+
+CASE(two_modules_in_turn) {
+  uint32_t* stored = deviceZeros<uint32_t>();
+  for (int turn = 0; turn < 4; turn++) {
+    const std::string ptx = ".version 7.0\n.target sm_75\n.address_size 64\n// " + std::string(sizeof(Ballast), 'x') +
+                            "\n.visible .entry store(.param .u64 to) { .reg .u64 %p; ld.param.u64 %p, [to]; st.u32 [%p], " +
+                            std::to_string(turn % 2 + 1) + "; ret; }";
+    CUmodule module;
+    CUfunction store;
+    void* arguments[] = {&stored};
+    CHECK(cuModuleLoadData(&module, ptx.c_str()));
+    CHECK(cuModuleGetFunction(&store, module, "store"));
+    CHECK(cuLaunchKernel(store, 1, 1, 1, 1, 1, 1, 0, nullptr, arguments, nullptr));
+    EXPECT_EQ(valueAt(stored), turn % 2 + 1);
+    CHECK(cuModuleUnload(module));
+  }
 }
 
 CASE(many_launches) {

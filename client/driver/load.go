@@ -1,0 +1,85 @@
+package driver
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"slices"
+	"sync"
+
+	"rcuda/proto/abi"
+	"rcuda/proto/abi/cu"
+	"rcuda/proto/fatbin"
+	"rcuda/proto/handle"
+	"rcuda/proto/wire"
+)
+
+// heldImages is what a server's cache is believed to hold. Knowing that beforehand, a load costs one round trip whether
+// or not it has to send the image.
+type heldImages struct {
+	mu     sync.Mutex
+	bySize map[uint64][]wire.HeldImage
+}
+
+func (h *heldImages) add(images ...wire.HeldImage) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.bySize == nil {
+		h.bySize = map[uint64][]wire.HeldImage{}
+	}
+	for _, image := range images {
+		if !slices.Contains(h.bySize[image.Size], image) {
+			h.bySize[image.Size] = append(h.bySize[image.Size], image)
+		}
+	}
+}
+
+// has asks for the digest only if the size is right.
+func (h *heldImages) has(size int, digest func() *wire.Digest) bool {
+	h.mu.Lock()
+	candidates := h.bySize[uint64(size)]
+	h.mu.Unlock()
+	return len(candidates) > 0 && slices.Contains(candidates, digest().Held(size))
+}
+
+// load makes a module of a whole image: which part of it suits the card is for the server's driver to say. The function
+// that is wanted, if any, comes with it.
+func (t *Thread) load(c *context, image fatbin.Image, jit *jitOptions, wanted string) (*module, cu.CUresult) {
+	bulk, sizes := image.Bytes, []uint64{uint64(len(image.Bytes))}
+	for _, part := range image.Prelinked {
+		sizes = append(sizes, uint64(len(part)))
+	}
+	if len(image.Prelinked) > 0 {
+		bulk = bytes.Join(append([][]byte{bulk}, image.Prelinked...), nil)
+	}
+	if result := checkImageSize(len(bulk)); result != 0 {
+		return nil, result
+	}
+	m := &module{context: c, functions: map[string]*function{}, variables: map[string]*region{}}
+	var functions [wire.FewFunctions]cu.CUfunction
+	ask := func(r remote, digest *byte) (wire.Compilation, cu.CUresult) {
+		return compile(r, func(r remote) cu.CUresult {
+			options, values, count := jit.arguments()
+			return r.rcLoadModule(&m.handle, &functions[0], abi.CString(wanted), digest, &sizes[0], uint32(len(sizes)), options, values, count)
+		})
+	}
+	held := &c.device.server.images
+	digest := sync.OnceValue(func() *wire.Digest { return new(wire.Digest(sha256.Sum256(bulk))) })
+	answer, result := wire.Compilation{Evicted: true}, cu.CUDA_SUCCESS
+	if held.has(len(bulk), digest) {
+		answer, result = ask(t.within(c), &digest()[0])
+	}
+	if answer.Evicted {
+		if answer, result = ask(t.within(c).with(bulk).meanwhile(func() { digest() }), nil); answer.Cached {
+			held.add(digest().Held(len(bulk)))
+		}
+	}
+	if jit.store(&answer.Call); result != 0 {
+		return nil, result
+	}
+	for i, d := range answer.Functions[:min(len(answer.Functions), len(functions))] {
+		f, malformed := newFunction(functions[i], c, &d)
+		m.functions[d.Name], result = f, cmp.Or(result, malformed)
+	}
+	return keep(handle.Module, m.handle, m), result
+}

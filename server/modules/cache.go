@@ -1,0 +1,101 @@
+// Package modules keeps the module images that clients have sent, so that the next session need not send them again.
+//
+// The cache lives in the supervisor. A worker is in its client's hands, so it reaches only its own tenant's images,
+// through a socket (serve.go), and the supervisor works out each digest itself.
+package modules
+
+import (
+	"container/list"
+	"sync"
+
+	"rcuda/proto/wire"
+)
+
+// MaxEntries bounds the images in a cache, and so the list that a client is sent.
+const MaxEntries = 4096
+
+// Cache drops the images that have gone unused for longest.
+type Cache struct {
+	limit uint64
+
+	mu      sync.Mutex
+	used    uint64    // by entries, and by images that are on their way
+	recent  list.List // of *entry, newest first
+	entries map[key]*list.Element
+}
+
+type key struct {
+	tenant string
+	digest wire.Digest
+}
+
+type entry struct {
+	key
+	image []byte
+}
+
+// NewCache holds at most limit bytes.
+func NewCache(limit uint64) *Cache { return &Cache{limit: limit, entries: map[key]*list.Element{}} }
+
+func (c *Cache) get(k key) []byte {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	element := c.entries[k]
+	if element == nil {
+		return nil
+	}
+	c.recent.MoveToFront(element)
+	return element.Value.(*entry).image
+}
+
+func (c *Cache) list(tenant string) (held []wire.HeldImage) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for k, element := range c.entries {
+		if k.tenant == tenant {
+			held = append(held, k.digest.Held(len(element.Value.(*entry).image)))
+		}
+	}
+	return held
+}
+
+// reserve makes room for an image that is about to arrive. It is followed by put or release.
+func (c *Cache) reserve(size uint64) bool {
+	if size == 0 || size > c.limit {
+		return false
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.used+size > c.limit {
+		if c.recent.Len() == 0 {
+			return false
+		}
+		c.drop(c.recent.Back())
+	}
+	c.used += size
+	return true
+}
+
+func (c *Cache) release(size uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.used -= size
+}
+
+func (c *Cache) put(k key, image []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if old := c.entries[k]; old != nil {
+		c.drop(old)
+	}
+	c.entries[k] = c.recent.PushFront(&entry{k, image})
+	if c.recent.Len() > MaxEntries {
+		c.drop(c.recent.Back())
+	}
+}
+
+func (c *Cache) drop(element *list.Element) {
+	e := c.recent.Remove(element).(*entry)
+	delete(c.entries, e.key)
+	c.used -= uint64(len(e.image))
+}
