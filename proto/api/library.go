@@ -24,6 +24,10 @@ type Function struct {
 	Params []Field `json:",omitempty"`
 	// Since is the first version for which cuGetProcAddress gives this symbol when asked for its Stem.
 	Since int `json:",omitempty"`
+	// Only is the major version of CUDA whose release of a math library alone has the function.
+	Only int `json:",omitempty"`
+	// Part is the one of MathLibrary.Parts that exports it too.
+	Part string `json:",omitempty"`
 }
 
 // Field is a parameter, or a member of a struct or union.
@@ -61,6 +65,7 @@ type TypeDef struct {
 	Of     Type       `json:",omitempty"` // the number under an Integer or Enum
 	Tag    string     `json:",omitempty"` // an Opaque's struct tag; equal tags make the same type in both APIs
 	C      string     `json:",omitempty"` // how C spells the type; empty if it has no name there
+	Home   string     `json:",omitempty"` // in a math library's snapshot, the ABI package that has the type
 	Fields []Field    `json:",omitempty"` // a member without a name in C is called "anonymous"
 	Values []Constant `json:",omitempty"`
 }
@@ -70,7 +75,7 @@ type Type string
 
 var numberSizes = map[Type]int{
 	"char": 1, "int8": 1, "uint8": 1, "int16": 2, "uint16": 2, "int32": 4, "uint32": 4, "float32": 4,
-	"int64": 8, "uint64": 8, "float64": 8,
+	"int64": 8, "uint64": 8, "float64": 8, "complex64": 8, "complex128": 16,
 }
 
 // IsNumber reports whether t is one of C's own arithmetic types.

@@ -46,6 +46,7 @@ type FieldNote struct {
 // API is the snapshot joined with the call table.
 type API struct {
 	Driver, Runtime12, Runtime13 *Library
+	Math                         []*MathLibrary
 	Rows                         map[string]*Row
 	Fields                       map[string]FieldNote // by path, as in "CUDA_RESOURCE_DESC.res.array"
 }
@@ -53,10 +54,11 @@ type API struct {
 // Load reads the snapshot and the call table that were built into the program.
 func Load() (*API, error) {
 	a := &API{Rows: map[string]*Row{}, Fields: map[string]FieldNote{}}
-	var errs [3]error
+	var errs [4]error
 	a.Driver, errs[0] = loadLibrary(DriverSoname)
 	a.Runtime12, errs[1] = loadLibrary(Runtime12Soname)
 	a.Runtime13, errs[2] = loadLibrary(Runtime13Soname)
+	a.Math, errs[3] = loadMath()
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}

@@ -84,7 +84,7 @@ func (w abiWriter) definition(name string, def *api.TypeDef) {
 // pointer makes a runtime handle the same Go type as the driver's where C does, as with cudaStream_t and CUstream.
 func (w abiWriter) pointer(def *api.TypeDef) string {
 	for _, other := range w.api.Driver.Types {
-		if w.lib != w.api.Driver && def.Kind == api.Opaque && other.Tag == def.Tag {
+		if w.lib != w.api.Driver && def.Kind == api.Opaque && def.Tag != "" && other.Tag == def.Tag {
 			return "= cu." + other.Name
 		}
 	}

@@ -75,6 +75,7 @@ func write(path string, text []byte) (err error) {
 
 var emitters = []func(*api.API, *output) error{
 	emitABI,
+	emitMathABI,
 	emitCalls,
 	emitDriverMethods,
 	emitEntries,

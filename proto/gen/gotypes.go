@@ -12,7 +12,7 @@ import (
 type goSpeller struct {
 	api    *api.API
 	lib    *api.Library
-	prefix string // "cu.", "cudart." or, inside those packages, ""
+	prefix string // "cu.", "cudart." or, inside those packages, ""; for a math library, the package to leave out
 }
 
 // newSpeller returns the speller for code outside the ABI packages.
@@ -38,6 +38,8 @@ func (s goSpeller) typ(t api.Type) string {
 		return "byte"
 	case t.IsNumber():
 		return string(t)
+	case s.lib.Def(t) != nil && s.lib.Def(t).Home != "":
+		return strings.TrimPrefix(s.lib.Def(t).Home+"."+api.GoName(string(t)), s.prefix)
 	case s.lib == s.api.Runtime12 && s.api.ChangedType(t):
 		return s.prefix + api.GoName(string(t)) + api.OldSuffix
 	}

@@ -52,8 +52,10 @@ func Library(src Source) (*api.Library, error) {
 	if err != nil {
 		return nil, err
 	}
-	types := newTypeTable(ast, src.Include)
-	lib := &api.Library{Soname: src.Soname, Macros: macros(ast, src.Include)}
+	types := newTypeTable(ast, src.Include, false)
+	lib := &api.Library{Soname: src.Soname, Macros: macros(ast, func(name, file string) bool {
+		return publicName.MatchString(name) && strings.HasPrefix(file, src.Include)
+	})}
 	for _, symbol := range symbols {
 		lib.Functions = append(lib.Functions, types.function(symbol))
 	}
@@ -79,7 +81,7 @@ func Exports(path string) ([]string, error) {
 	}
 	var names []string
 	for _, s := range symbols {
-		if s.Section != elf.SHN_UNDEF && elf.ST_TYPE(s.Info) == elf.STT_FUNC && strings.Contains(s.Name, "cu") {
+		if s.Section != elf.SHN_UNDEF && elf.ST_TYPE(s.Info) == elf.STT_FUNC && s.Name != "_init" && s.Name != "_fini" {
 			names = append(names, s.Name)
 		}
 	}
@@ -123,11 +125,11 @@ func parse(unit, include string) (*cc.AST, error) {
 	})
 }
 
-func macros(ast *cc.AST, include string) []api.Constant {
+func macros(ast *cc.AST, wanted func(name, file string) bool) []api.Constant {
 	var list []api.Constant
 	for _, name := range slices.Sorted(maps.Keys(ast.Macros)) {
 		m := ast.Macros[name]
-		if m.IsFnLike || !publicName.MatchString(name) || !strings.HasPrefix(m.Position().Filename, include) {
+		if m.IsFnLike || !wanted(name, m.Position().Filename) {
 			continue
 		}
 		// An alias of an enumerator would evaluate to 0 here, as it does in #if.

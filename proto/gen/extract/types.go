@@ -17,10 +17,11 @@ type typeTable struct {
 	ast   *cc.AST
 	names map[string]string // by identity
 	defs  map[string]*api.TypeDef
+	math  bool // the headers are a math library's
 }
 
-func newTypeTable(ast *cc.AST, include string) *typeTable {
-	t := &typeTable{ast: ast, names: map[string]string{}, defs: map[string]*api.TypeDef{}}
+func newTypeTable(ast *cc.AST, include string, math bool) *typeTable {
+	t := &typeTable{ast: ast, names: map[string]string{}, defs: map[string]*api.TypeDef{}, math: math}
 	var public []cc.Type
 	for _, name := range slices.Sorted(maps.Keys(ast.Scope.Nodes)) {
 		for _, node := range ast.Scope.Nodes[name] {
@@ -40,7 +41,7 @@ func newTypeTable(ast *cc.AST, include string) *typeTable {
 					t.names[id] = name
 				}
 			}
-			if _, enumerator := node.(*cc.Enumerator); !enumerator && publicName.MatchString(name) {
+			if _, enumerator := node.(*cc.Enumerator); !enumerator && t.wanted(name, node) {
 				public = append(public, typed.Type())
 			}
 		}
@@ -51,6 +52,14 @@ func newTypeTable(ast *cc.AST, include string) *typeTable {
 		}
 	}
 	return t
+}
+
+// wanted reports whether a type belongs in the snapshot even if no function mentions it.
+func (t *typeTable) wanted(name string, node cc.Node) bool {
+	if t.math {
+		return homeOf(node.Position().Filename) != ""
+	}
+	return publicName.MatchString(name)
 }
 
 // rank is lowest for the typedef that programs use: the one named after the tag, or else the shortest
@@ -130,6 +139,11 @@ func (t *typeTable) function(symbol string) api.Function {
 
 // spell names a type and records it. fallback names a type that has no name in C.
 func (t *typeTable) spell(typ cc.Type, fallback string) api.Type {
+	if t.math {
+		if name := t.spellMath(typ); name != "" {
+			return name
+		}
+	}
 	switch typ := typ.(type) {
 	case *cc.ArrayType:
 		return api.Type(fmt.Sprintf("[%d]", typ.Len())) + t.spell(typ.Elem(), fallback)
@@ -138,7 +152,7 @@ func (t *typeTable) spell(typ cc.Type, fallback string) api.Type {
 	case *cc.EnumType, *cc.StructType, *cc.UnionType:
 		return t.spellTagged(typ, fallback)
 	}
-	if d := typ.Typedef(); d != nil && publicName.MatchString(d.Name()) && typ.Kind() != cc.Void {
+	if d := typ.Typedef(); d != nil && publicName.MatchString(d.Name()) && typ.Kind() != cc.Void && !t.math {
 		name := d.Name()
 		if stem := t.declared(api.Stem(name)); stem != nil && stem.Type().Size() == typ.Size() {
 			name = stem.Name()
@@ -194,6 +208,9 @@ func (t *typeTable) spellTagged(typ cc.Type, fallback string) api.Type {
 
 func (t *typeTable) define(typ cc.Type, def api.TypeDef) api.Type {
 	def.Size, def.Align = int(typ.Size()), typ.Align()
+	if t.math && def.Home == "" {
+		def.Home = cmp.Or(homeOf(definedIn(typ)), api.CommonPackage)
+	}
 	t.defs[def.Name] = &def
 	return api.Type(def.Name)
 }
