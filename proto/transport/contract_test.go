@@ -17,6 +17,9 @@ func TestContract(t *testing.T) {
 		"tcp":  tcpPair,
 		"pair": func(testing.TB) (Conn, Conn) { return Pair() },
 	}
+	for kind, connect := range rdmaKinds() {
+		transports[kind] = func(t testing.TB) (Conn, Conn) { return connect(t) }
+	}
 	promises := map[string]func(t *testing.T, a, b Conn){
 		"order in both directions":  keepsOrder,
 		"no allocation":             allocatesNothing,
