@@ -12,12 +12,14 @@ import (
 // DefaultPort is where a server listens unless told otherwise.
 const DefaultPort = "8308"
 
-// serverAddress turns HOST[:PORT] into HOST:PORT.
-func serverAddress(s string) (string, error) {
+func serverAddress(s string) (string, error) { return Address(s, DefaultPort) }
+
+// Address turns HOST[:PORT] into HOST:PORT.
+func Address(s, defaultPort string) (string, error) {
 	if strings.Contains(s, "://") {
 		return "", errors.New("want HOST[:PORT], not a URL")
 	}
-	return joinAddress(cutNumber(s, DefaultPort))
+	return joinAddress(cutNumber(s, defaultPort))
 }
 
 // parseDevice reads host[@port][:gpu].
