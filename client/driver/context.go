@@ -61,6 +61,16 @@ func (t *Thread) contextOrCurrent(h cu.CUcontext) (*context, cu.CUresult) {
 	return t.context()
 }
 
+// ifPassed is for the functions whose _v2 in CUDA 13 adds a context. Older bindings try that suffix on every name, and
+// call what they find without the argument. They work on NVIDIA's drivers for CUDA 12, which lack these names, so
+// whatever was left in the register counts as no context, unless it is or was one.
+func ifPassed(h cu.CUcontext) cu.CUcontext {
+	if handle.ID(h).Kind() != handle.Context {
+		return 0
+	}
+	return h
+}
+
 // onWire is the handle by which the server knows the context, or 0.
 func (c *context) onWire() handle.ID {
 	if c != nil {
@@ -272,6 +282,7 @@ func ask[T any](t *Thread, p *T, ctx cu.CUcontext, answer func(*context, *life) 
 func (t *Thread) CuCtxGetDevice(dev *cu.CUdevice) cu.CUresult { return t.CuCtxGetDevice_v2(dev, 0) }
 
 func (t *Thread) CuCtxGetDevice_v2(dev *cu.CUdevice, ctx cu.CUcontext) cu.CUresult {
+	ctx = ifPassed(ctx)
 	// A primary context keeps its device while it is reset.
 	if c, _ := t.contextOrCurrent(ctx); c != nil && c.primary {
 		return give(dev, c.device.ordinal, 0)
@@ -321,7 +332,7 @@ func (t *Thread) CuCtxGetStreamPriorityRange(least, greatest *int32) cu.CUresult
 }
 
 func (t *Thread) CuCtxSynchronize_v2(ctx cu.CUcontext) cu.CUresult {
-	c, result := t.contextOrCurrent(ctx)
+	c, result := t.contextOrCurrent(ifPassed(ctx))
 	if result == 0 {
 		result = c.usable()
 	}

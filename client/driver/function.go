@@ -35,7 +35,7 @@ type functionAttributes struct {
 	values                 map[int32]int32
 	threads, dynamicShared uint32
 	unusual                bool     // the kernel has demands that only the driver checks
-	occupancy              sync.Map // blocks, by occupancyKey
+	occupancy              sync.Map // answers, by occupancyKey
 }
 
 func (f *function) clean() { f.gone.Store(true) }

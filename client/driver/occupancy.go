@@ -7,31 +7,40 @@ import (
 )
 
 type occupancyKey struct {
+	search    bool // for the best block of up to that size
 	blockSize int32
 	shared    uint64
 	flags     uint32
 	cache     uint32 // the context's preference
 }
 
+// occupancy remembers the answers of ask, since libraries want them before every launch.
+func (f *function) occupancy(key occupancyKey, ask func() ([2]int32, cu.CUresult)) ([2]int32, cu.CUresult) {
+	known := &f.attributes.Load().occupancy
+	if l := f.context.life.Load(); l != nil {
+		key.cache = l.cacheConfig.Load()
+	}
+	if answer, ok := known.Load(key); ok {
+		return answer.([2]int32), 0
+	}
+	answer, result := ask()
+	if result == 0 {
+		known.Store(key, answer)
+	}
+	return answer, result
+}
+
 func (t *Thread) CuOccupancyMaxActiveBlocksPerMultiprocessor(blocks *int32, h cu.CUfunction, blockSize int32, shared uint64) cu.CUresult {
 	return t.CuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks, h, blockSize, shared, 0)
 }
 
-// CuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags remembers its answers, since libraries ask before every launch.
 func (t *Thread) CuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks *int32, h cu.CUfunction, blockSize int32, shared uint64, flags uint32) cu.CUresult {
 	return t.withFunction(h, func(f *function) cu.CUresult {
-		key, known := occupancyKey{blockSize: blockSize, shared: shared, flags: flags}, &f.attributes.Load().occupancy
-		if l := f.context.life.Load(); l != nil {
-			key.cache = l.cacheConfig.Load()
-		}
-		if n, ok := known.Load(key); ok {
-			return give(blocks, n.(int32), 0)
-		}
-		result := t.within(f.context).CuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks, f.handle, blockSize, shared, flags)
-		if result == 0 && blocks != nil {
-			known.Store(key, *blocks)
-		}
-		return result
+		answer, result := f.occupancy(occupancyKey{blockSize: blockSize, shared: shared, flags: flags}, func() (n [2]int32, result cu.CUresult) {
+			result = t.within(f.context).CuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(&n[0], f.handle, blockSize, shared, flags)
+			return n, result
+		})
+		return give(blocks, answer[0], result)
 	})
 }
 
@@ -43,12 +52,16 @@ func (t *Thread) CuOccupancyMaxPotentialBlockSize(grid, block *int32, h cu.CUfun
 func (t *Thread) CuOccupancyMaxPotentialBlockSizeWithFlags(grid, block *int32, h cu.CUfunction, sharedFor cu.CUoccupancyB2DSize,
 	shared uint64, limit int32, flags uint32,
 ) cu.CUresult {
-	if sharedFor == 0 {
-		return t.remote.CuOccupancyMaxPotentialBlockSizeWithFlags(grid, block, h, 0, shared, limit, flags)
-	}
 	f, result := t.function(h, nil)
 	if result = cmp.Or(result, invalidIf(grid == nil || block == nil || limit < 0)); result != 0 {
 		return result
+	}
+	if sharedFor == 0 {
+		best, result := f.occupancy(occupancyKey{search: true, blockSize: limit, shared: shared, flags: flags}, func() (n [2]int32, result cu.CUresult) {
+			result = t.within(f.context).CuOccupancyMaxPotentialBlockSizeWithFlags(&n[0], &n[1], f.handle, 0, shared, limit, flags)
+			return n, result
+		})
+		return cmp.Or(give(grid, best[0], result), give(block, best[1], result))
 	}
 	d := f.context.device
 	warp, most := max(d.attribute(cu.CU_DEVICE_ATTRIBUTE_WARP_SIZE), 1), int32(f.attributes.Load().threads)
