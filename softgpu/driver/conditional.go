@@ -1,7 +1,6 @@
 package driver
 
 import (
-	"bytes"
 	"encoding/binary"
 	"slices"
 
@@ -16,28 +15,6 @@ type condition struct {
 	assigned bool // it takes its initial value at each launch
 	used     bool
 	refs     int
-}
-
-const setConditional = `.version 7.0
-.target sm_50
-.address_size 64
-.weak .func cudaGraphSetConditional(.param .b64 handle, .param .b32 value)
-{
-	.reg .b64 %address;
-	.reg .b32 %value;
-	ld.param.b64 %address, [handle];
-	ld.param.b32 %value, [value];
-	st.global.b32 [%address], %value;
-	ret;
-}
-`
-
-// withDeviceRuntime adds the functions that NVIDIA's driver supplies, if the program calls them.
-func withDeviceRuntime(units [][]byte) [][]byte {
-	if slices.ContainsFunc(units, func(unit []byte) bool { return bytes.Contains(unit, []byte("cudaGraphSetConditional")) }) {
-		return append(slices.Clip(units), []byte(setConditional))
-	}
-	return units
 }
 
 func (c *condition) addRefs(n int) {

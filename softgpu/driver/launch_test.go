@@ -94,8 +94,13 @@ func TestLaunchLimits(t *testing.T) {
 }
 
 func TestCooperativeLaunch(t *testing.T) {
-	r := newRig(t)
-	together, p := r.find(r.kernels(), "together"), r.zeroed(100)
+	for _, name := range []string{"together", "together_by_calls"} {
+		t.Run(name, func(t *testing.T) { checkCooperativeLaunch(newRig(t), name) })
+	}
+}
+
+func checkCooperativeLaunch(r *rig, name string) {
+	together, p := r.find(r.kernels(), name), r.zeroed(100)
 	var resident int32
 	r.ok(r.CuOccupancyMaxActiveBlocksPerMultiprocessor(&resident, together, 256, 0))
 	blocks := uint32(resident) * multiprocessors
@@ -305,7 +310,7 @@ func TestPrelinkedWrapper(t *testing.T) {
 
 func FuzzLinkerInputs(f *testing.F) {
 	f.Add([]byte("!<arch>\na.o/            0           0     0     644     4         `\n\x7fELF"))
-	f.Add(packUnits([][]byte{[]byte(setConditional)}))
+	f.Add(packUnits([][]byte{[]byte(string(deviceRuntime))}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		images, _ := archiveImages(data)
 		found, _ := objectImages(data)

@@ -45,6 +45,17 @@ __global__ void together(unsigned *p) {
   p[1 + blockIdx.x] = *p;
 }
 
+// The same, as compilers without cooperative_groups.h write it, and twice over.
+__global__ void together_by_calls(unsigned *p) {
+  const unsigned long long grid = cudaCGGetIntrinsicHandle(cudaCGScopeGrid);
+  atomicAdd(p, 3);
+  cudaCGSynchronize(grid, 0);
+  const unsigned seen = *p;
+  cudaCGSynchronize(grid, 0);
+  atomicSub(p, 2);
+  p[1 + blockIdx.x] = seen / 3;
+}
+
 __global__ void fetch(unsigned *out, cudaTextureObject_t t, int i) { *out = tex1Dfetch<unsigned>(t, i); }
 
 __global__ void sample(unsigned *out, cudaTextureObject_t t, float x, float y, float level) {
