@@ -84,6 +84,23 @@ ENTRY_POINT(_ptsz_12, RUNTIME12_VERSION, PER_THREAD_STREAM)
 ENTRY_POINT(ByVersion, version, LEGACY_STREAM, unsigned version)
 ENTRY_POINT(ByVersion_ptsz, version, PER_THREAD_STREAM, unsigned version)
 
+// is_compiler reports whether an object defines the interface of NVRTC or nvJitLink. They need no driver, and ask for a
+// table only to reach its cache of compiled code, so a refusal costs the program nothing that it could act on.
+static bool is_compiler(const Dl_info *object)
+{
+	static const char *const marks[] = {"nvrtcCompileProgram", "nvJitLinkComplete"};
+	void *handle = dlopen(object->dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+	bool found = false;
+	for (size_t i = 0; handle && i < sizeof marks / sizeof *marks; i++) {
+		Dl_info home; // dlsym also searches the object's dependencies
+		found |= dladdr(dlsym(handle, marks[i]), &home) && home.dli_fbase == object->dli_fbase;
+	}
+	if (handle)
+		dlclose(handle);
+	dlerror();
+	return found;
+}
+
 // NVIDIA's own runtime cannot start without these tables, so this is where one that escaped us shows itself.
 int serve_cuGetExportTable(const void **table)
 {
@@ -95,6 +112,8 @@ int serve_cuGetExportTable(const void **table)
 	void *object = NULL;
 	dladdr1(__builtin_return_address(0), &info, &object, RTLD_DL_LINKMAP);
 	const char *reason = object ? why_not_redirected(object) : NULL;
+	if (object && !reason && is_compiler(&info))
+		return ERROR_NOT_SUPPORTED;
 	const void *caller = reason ? object : (void *)callers;
 	for (size_t i = 0; i < sizeof callers / sizeof *callers; i++) {
 		const void *known = NULL;

@@ -151,6 +151,17 @@ func TestLoadingByName(t *testing.T) {
 	})
 }
 
+func TestOnlyCompilersAreRefusedExportTablesQuietly(t *testing.T) {
+	k, source := toolkit.Default(t), loadingSource("exporttable.c")
+	compiler := gccLink(t, k, "libcompiler.so", source, "-DFUNCTION=nvrtcCompileProgram", "-shared", "-fPIC", "-lcuda")
+	itsUser := gccLink(t, k, "libuser.so", source, "-DFUNCTION=other", "-shared", "-fPIC", "-Wl,--no-as-needed", compiler, "-lcuda")
+	for library, phrases := range map[string][]string{compiler: nil, itsUser: {"cuGetExportTable is not supported"}} {
+		function := map[string]string{compiler: "nvrtcCompileProgram", itsUser: "other"}[library]
+		program := gccLink(t, k, "program", source, "-DMAIN", "-DFUNCTION="+function, library, "-Wl,-rpath-link,"+k.Stubs, "-Wl,--allow-shlib-undefined")
+		wantStreams(t, preloading(t, "127.0.0.1:1", commandOf(program)), "", phrases...)
+	}
+}
+
 // linkTo gives a library a name that says nothing, as Python's wheels do.
 func linkTo(t *testing.T, path string) string {
 	t.Helper()
