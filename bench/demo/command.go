@@ -35,7 +35,7 @@ ignores alpha, and the blur filters it like any other channel.`, picture.MaxPixe
 				}
 			}
 			if !cmd.Flags().Changed("strength") {
-				o.Strength = float64(max(o.Radius, 1)) / 2
+				o.Strength = DefaultStrength(o.Radius)
 			}
 			self, err := os.Executable()
 			if err != nil {

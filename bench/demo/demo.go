@@ -12,8 +12,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
@@ -23,6 +21,9 @@ import (
 
 // MaxRadius is the largest that kernels/blur.cu takes.
 const MaxRadius = 32
+
+// DefaultStrength is the standard deviation that suits a radius.
+func DefaultStrength(radius int) float64 { return float64(max(radius, 1)) / 2 }
 
 // Options describes one run of both demos.
 type Options struct {
@@ -71,9 +72,9 @@ func Run(ctx context.Context, o Options, stdout, stderr io.Writer) error {
 
 	var results []result
 	for _, f := range []filter{
-		{"grayscale", nil, 1, func(got []byte) error { return checkGrayscale(in, got) }},
+		{"grayscale", nil, 1, func(got []byte) error { return CheckGrayscale(in, got) }},
 		{"blur", []string{fmt.Sprint(o.Radius), fmt.Sprint(o.Strength)}, 4,
-			func(got []byte) error { return checkBlur(in, got, o.Radius, o.Strength) }},
+			func(got []byte) error { return CheckBlur(in, got, o.Radius, o.Strength) }},
 	} {
 		outcome, err := r.run(ctx, f)
 		if err != nil {
@@ -113,16 +114,11 @@ func (o Options) input() (*image.NRGBA, error) {
 	if o.Picture != "" {
 		return picture.Load(o.Picture)
 	}
-	w, h, _ := strings.Cut(strings.NewReplacer("X", "x", "×", "x").Replace(o.Size), "x")
-	width, errWidth := strconv.Atoi(strings.TrimSpace(w))
-	height, errHeight := strconv.Atoi(strings.TrimSpace(h))
-	if errWidth != nil || errHeight != nil {
-		return nil, fmt.Errorf("the size must be WIDTHxHEIGHT, such as 1920x1080, not %q", o.Size)
-	}
-	if err := picture.CheckSize(width, height); err != nil {
+	size, err := picture.ParseSize(o.Size)
+	if err != nil {
 		return nil, err
 	}
-	return picture.Generate(width, height), nil
+	return picture.Generate(size.X, size.Y), nil
 }
 
 type runner struct {
@@ -166,10 +162,7 @@ func (r runner) run(ctx context.Context, f filter) (result, error) {
 	if err != nil {
 		return result{}, err
 	}
-	var out image.Image = &image.NRGBA{Pix: samples, Stride: 4 * r.bounds.Dx(), Rect: r.bounds}
-	if f.channels == 1 {
-		out = &image.Gray{Pix: samples, Stride: r.bounds.Dx(), Rect: r.bounds}
-	}
+	out := picture.FromSamples(samples, r.bounds.Size(), f.channels)
 	// A wrong picture is written too: it is the best clue to what went wrong.
 	return outcome, errors.Join(picture.WritePNG(r.output(f.name), out), f.check(samples))
 }

@@ -13,7 +13,7 @@ import (
 
 func TestGrayscaleReference(t *testing.T) {
 	in := &image.NRGBA{Pix: []byte{255, 0, 0, 255, 0, 255, 0, 0, 0, 0, 255, 9, 255, 255, 255, 255}, Stride: 16, Rect: image.Rect(0, 0, 4, 1)}
-	acceptsOnly(t, []byte{76, 150, 29, 255}, func(got []byte) error { return checkGrayscale(in, got) })
+	acceptsOnly(t, []byte{76, 150, 29, 255}, func(got []byte) error { return CheckGrayscale(in, got) })
 }
 
 func TestBlurReference(t *testing.T) {
@@ -25,7 +25,7 @@ func TestBlurReference(t *testing.T) {
 	for pixel, green := range []byte{90, 30, 0, 30, 10, 0} {
 		want[4*pixel+1] = green
 	}
-	acceptsOnly(t, want, func(got []byte) error { return checkBlur(in, got, 1, sigma) })
+	acceptsOnly(t, want, func(got []byte) error { return CheckBlur(in, got, 1, sigma) })
 }
 
 // acceptsOnly shows that a check notices any one sample being off by one.

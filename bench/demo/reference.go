@@ -16,7 +16,8 @@ func compare(got byte, want float64, x, y, channel int) error {
 	return fmt.Errorf("channel %d of pixel (%d, %d) is %d, but the CPU reference has %.2f", channel, x, y, got, want)
 }
 
-func checkGrayscale(in *image.NRGBA, got []byte) error {
+// CheckGrayscale compares each of a result's pixels with the CPU's.
+func CheckGrayscale(in *image.NRGBA, got []byte) error {
 	width := in.Rect.Dx()
 	for i, level := range got {
 		p := in.Pix[4*i:]
@@ -27,9 +28,10 @@ func checkGrayscale(in *image.NRGBA, got []byte) error {
 	return nil
 }
 
-// checkBlur shares no method with the kernel, which sums a square of neighbours in single precision.
+// CheckBlur compares each of a result's samples with the CPU's.
+// It shares no method with the kernel, which sums a square of neighbours in single precision.
 // It filters down the columns and then along the row, in double precision.
-func checkBlur(in *image.NRGBA, got []byte, radius int, sigma float64) error {
+func CheckBlur(in *image.NRGBA, got []byte, radius int, sigma float64) error {
 	weights := make([]float64, 2*radius+1)
 	total := 0.0
 	for i := range weights {

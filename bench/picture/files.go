@@ -18,7 +18,7 @@ func pamHeader(size image.Point, channels int) []byte {
 
 // WritePAM writes a demo's input.
 func WritePAM(path string, picture *image.NRGBA) error {
-	return write(path, func(w io.Writer) error {
+	return Write(path, func(w io.Writer) error {
 		_, err := io.Copy(w, io.MultiReader(bytes.NewReader(pamHeader(picture.Rect.Size(), 4)), bytes.NewReader(picture.Pix)))
 		return err
 	})
@@ -37,14 +37,22 @@ func ReadPAM(path string, size image.Point, channels int) ([]byte, error) {
 	return samples, nil
 }
 
+// FromSamples views a filter's output, of one channel or four, as a picture.
+func FromSamples(samples []byte, size image.Point, channels int) image.Image {
+	if channels == 1 {
+		return &image.Gray{Pix: samples, Stride: size.X, Rect: image.Rectangle{Max: size}}
+	}
+	return &image.NRGBA{Pix: samples, Stride: 4 * size.X, Rect: image.Rectangle{Max: size}}
+}
+
 // WritePNG writes a picture for people to look at.
 func WritePNG(path string, picture image.Image) error {
 	encoder := png.Encoder{CompressionLevel: png.BestSpeed}
-	return write(path, func(w io.Writer) error { return encoder.Encode(w, picture) })
+	return Write(path, func(w io.Writer) error { return encoder.Encode(w, picture) })
 }
 
-// write replaces the file only once the new one is whole.
-func write(path string, encode func(io.Writer) error) error {
+// Write replaces a file only once the new one is whole.
+func Write(path string, encode func(io.Writer) error) error {
 	partial := fmt.Sprintf("%s.%d.partial", path, os.Getpid())
 	file, err := os.Create(partial)
 	if err != nil {

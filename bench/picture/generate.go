@@ -1,10 +1,24 @@
 package picture
 
 import (
+	"fmt"
 	"image"
 	"image/color"
 	"math"
+	"strconv"
+	"strings"
 )
+
+// ParseSize reads WIDTHxHEIGHT.
+func ParseSize(text string) (image.Point, error) {
+	w, h, _ := strings.Cut(strings.NewReplacer("X", "x", "×", "x").Replace(text), "x")
+	width, errWidth := strconv.Atoi(strings.TrimSpace(w))
+	height, errHeight := strconv.Atoi(strings.TrimSpace(h))
+	if errWidth != nil || errHeight != nil {
+		return image.Point{}, fmt.Errorf("the size must be WIDTHxHEIGHT, such as 1920x1080, not %q", text)
+	}
+	return image.Pt(width, height), CheckSize(width, height)
+}
 
 // Generate draws a Julia set, whose saturated colours and fine detail show both filters well.
 func Generate(width, height int) *image.NRGBA {

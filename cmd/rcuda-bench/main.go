@@ -1,4 +1,4 @@
-// Command rcuda-bench runs the demos.
+// Command rcuda-bench runs the benchmarks and the demos.
 package main
 
 import (
@@ -7,9 +7,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/spf13/cobra"
-
-	"rcuda/bench/demo"
+	"rcuda/bench/suite"
 	"rcuda/cmd/internal/cmdline"
 )
 
@@ -17,9 +15,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 
-	root := &cobra.Command{Use: "rcuda-bench", Short: "Demos of CUDA programs on a remote GPU"}
-	root.AddCommand(demo.Command())
-	if _, err := cmdline.Execute(ctx, root); err != nil {
+	if _, err := cmdline.Execute(ctx, suite.Command()); err != nil {
 		os.Exit(1)
 	}
 }
