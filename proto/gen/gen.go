@@ -82,6 +82,7 @@ var emitters = []func(*api.API, *output) error{
 	emitInterpose,
 	emitNative,
 	emitSoftGPU,
+	emitSoftLibraries,
 	emitServices,
 	emitCoverage,
 }

@@ -2,7 +2,7 @@
 
 #include "_cgo_export.h"
 
-// Every argument of the functions that we implement travels in an integer register or a stack slot.
+// Every argument of the functions that we implement, unless it is a float, travels in an integer register or a stack slot.
 typedef uintptr_t word;
 
 static __thread word thread_slot;
@@ -21,7 +21,15 @@ static int enter(int index, word *args) {
 
 #include "entries.gen.h"
 
-uintptr_t softgpu_address(int index) { return entries[index]; }
+// The libraries' functions are numbered after the driver's.
+enum { DRIVER_FUNCTIONS = sizeof entries / sizeof entries[0] };
+#define BITS(type, value) ((union { type from; word to; }){value}.to)
+
+#include "libraries.gen.h"
+
+uintptr_t softgpu_address(int index) {
+  return index < DRIVER_FUNCTIONS ? entries[index] : library_entries[index - DRIVER_FUNCTIONS];
+}
 
 uintptr_t softgpu_call_back(word fn, word a, word b, word c) {
   in_callback = true;

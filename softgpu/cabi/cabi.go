@@ -1,8 +1,8 @@
-// Package cabi puts the software GPU behind the C ABI of NVIDIA's driver. Every function has a one-line C entry point
-// that hands its arguments, as words, to one exported Go function, which finds the typed method in a table.
+// Package cabi puts the software GPU behind the C ABI of NVIDIA's driver and libraries. Every function has a one-line C
+// entry point that hands its arguments, as words, to one exported Go function, which finds the typed one in a table.
 //
 // The entry points are static, so a program that links this package exports none of them and reaches them through
-// Lookup. The build tag "standalone" makes them public, for libcuda.so.1.
+// Lookup. The build tag "standalone" makes the driver's public, for libcuda.so.1.
 package cabi
 
 /*
@@ -22,6 +22,7 @@ import (
 	"rcuda/proto/abi"
 	"rcuda/proto/abi/cu"
 	"rcuda/softgpu/driver"
+	"rcuda/softgpu/libs/kit"
 )
 
 // words are a call's arguments. Only as many as the function takes may be read.
@@ -36,17 +37,27 @@ type function struct {
 	call      func(*driver.Thread, *words) cu.CUresult // nil if the software GPU lacks it
 }
 
+// libraryFunction is a row of the generated table of softgpu/libs, which is also sorted by name.
+type libraryFunction struct {
+	name string
+	call func(kit.Call, *words) int
+}
+
 // as reads an argument of any type that fits a register. C leaves the bytes above it undefined.
 func as[T any](word *uintptr) T { return *(*T)(unsafe.Pointer(word)) }
 
-// Lookup returns the address of the C function of that name, or 0 if NVIDIA's driver has none. The driver keeps state
-// for each OS thread, so a goroutine that calls one must be locked to its thread.
+// Lookup returns the address of the C function of that name, or 0 if it is neither in NVIDIA's driver nor in our
+// libraries. The driver keeps state for each OS thread, so a goroutine that calls one must be locked to it.
 func Lookup(name string) uintptr {
 	i, found := slices.BinarySearchFunc(functions[:], name, func(f function, name string) int { return strings.Compare(f.name, name) })
-	if !found {
-		return 0
+	if found {
+		return address(i)
 	}
-	return address(i)
+	i, found = slices.BinarySearchFunc(libraryFunctions[:], name, func(f libraryFunction, name string) int { return strings.Compare(f.name, name) })
+	if found {
+		return address(len(functions) + i)
+	}
+	return 0
 }
 
 func address(index int) uintptr { return uintptr(C.softgpu_address(C.int(index))) }
@@ -65,7 +76,12 @@ func softgpu_call(slot *C.uintptr_t, index C.int, args *C.uintptr_t) C.int {
 		threads.Store(uintptr(unsafe.Pointer(slot)), t)
 		*slot = C.uintptr_t(abi.Addr(t))
 	}
-	t, f := abi.At[driver.Thread](uintptr(*slot)), &functions[index]
+	t := abi.At[driver.Thread](uintptr(*slot))
+	if i := int(index) - len(functions); i >= 0 {
+		t.PerThread = false
+		return C.int(libraryFunctions[i].call(kit.Call{Thread: t, Name: libraryFunctions[i].name}, (*words)(unsafe.Pointer(args))))
+	}
+	f := &functions[index]
 	if f.call == nil {
 		return C.int(t.Unsupported(f.name))
 	}

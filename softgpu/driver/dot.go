@@ -32,6 +32,8 @@ func details(a action) string {
 	switch a := a.(type) {
 	case *launch:
 		return fmt.Sprintf("grid %v, block %v, %d bytes of dynamic shared memory", a.Grid, a.Block, a.DynamicShared)
+	case *routine:
+		return a.Name
 	case *transfer:
 		return fmt.Sprintf("%d x %d x %d bytes from %#x to %#x", a.Width, a.Height, a.Depth, a.from.base, a.to.base)
 	case *fill:

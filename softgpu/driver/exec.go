@@ -275,11 +275,12 @@ func (u *update) change(old, now action) cu.CUgraphExecUpdateResult {
 	switch old := old.(type) {
 	case *launch:
 		const priority = cu.CU_LAUNCH_ATTRIBUTE_PRIORITY
-		now, prioritised := now.(*launch), u.flags&uint64(cu.CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY) != 0
+		now, isLaunch := now.(*launch) // or else a library's routine
+		prioritised := u.flags&uint64(cu.CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY) != 0
 		if !allowed {
 			return cu.CU_GRAPH_EXEC_UPDATE_ERROR_UNSUPPORTED_FUNCTION_CHANGE
 		}
-		if old.Cooperative != now.Cooperative || prioritised && old.attributes.get(priority) != now.attributes.get(priority) {
+		if isLaunch && (old.Cooperative != now.Cooperative || prioritised && old.attributes.get(priority) != now.attributes.get(priority)) {
 			return cu.CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED
 		}
 	case *transfer:

@@ -51,6 +51,8 @@ func contextOf(a action) cu.CUcontext {
 	switch a := a.(type) {
 	case *launch:
 		return a.fn.module.ctx.handle
+	case *routine:
+		return a.ctx.handle
 	case *transfer:
 		return a.ctx.handle
 	case *fill:
@@ -74,8 +76,8 @@ func (t *Thread) newAction(g *graph, p nodeParams, old action) action {
 			f = within(k.Ctx).launchable(cmp.Or(k.Func, cu.CUfunction(k.Kern)))
 		}
 		var attrs attributes
-		if old != nil {
-			attrs = old.(*launch).attributes
+		if l, ok := old.(*launch); ok {
+			attrs = l.attributes
 		}
 		return newLaunch(f.lowered(), &k, attrs)
 	case cu.CU_GRAPH_NODE_TYPE_MEMCPY:
