@@ -42,9 +42,12 @@ func (h *heldImages) has(size int, digest func() *wire.Digest) bool {
 	return len(candidates) > 0 && slices.Contains(candidates, digest().Held(size))
 }
 
-// load makes a module of a whole image: which part of it suits the card is for the server's driver to say. The function
+// load makes a module of an image: which part of it best suits the card is for the server's driver to say. The function
 // that is wanted, if any, comes with it.
 func (t *Thread) load(c *context, image fatbin.Image, jit *jitOptions, wanted string) (*module, cu.CUresult) {
+	if d := c.device; image.Kind == fatbin.Fatbin && len(image.Prelinked) == 0 && !slices.Contains(jit.options, cu.CU_JIT_TARGET) {
+		image.Bytes = fatbin.Prune(image.Bytes, int(10*d.attribute(cu.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)))
+	}
 	bulk, sizes := image.Bytes, []uint64{uint64(len(image.Bytes))}
 	for _, part := range image.Prelinked {
 		sizes = append(sizes, uint64(len(part)))

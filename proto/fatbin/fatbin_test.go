@@ -90,3 +90,33 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestPruneLeavesWhatTheCardCanUse(t *testing.T) {
+	toolkit.Each(t, func(t *testing.T, k *toolkit.Toolkit) {
+		build := func(codes ...string) []byte {
+			flags := []string{"-fatbin"}
+			for _, code := range codes {
+				flags = append(flags, "-gencode=arch=compute_75,code="+code)
+			}
+			image, err := os.ReadFile(k.CompileText(t, "k.cu", "__global__ void k(int* p) { *p = 7; }", flags...))
+			if err != nil {
+				t.Fatal(err)
+			}
+			return image
+		}
+		all := build("sm_75", "sm_80", "sm_86", "sm_90", "compute_75")
+		// The reference is what nvcc writes when it is asked for no more.
+		for arch, want := range map[int][]byte{86: build("sm_80", "sm_86", "compute_75"), 120: build("compute_75")} {
+			if got := Prune(all, arch); !bytes.Equal(got, want) {
+				t.Errorf("sm_%d: got %d bytes of %d, which are not nvcc's %d", arch, len(got), len(all), len(want))
+			}
+		}
+		unknown := bytes.Clone(all)
+		unknown[HeaderBytes] = 0x40
+		for name, image := range map[string][]byte{"no use": build("sm_75"), "unknown member": unknown, "cut short": all[:len(all)-1]} {
+			if !bytes.Equal(Prune(image, 90), image) {
+				t.Errorf("%s: the image has changed", name)
+			}
+		}
+	})
+}

@@ -15,11 +15,8 @@ import (
 	"rcuda/proto/fatbin"
 )
 
-// Limits on a fatbin's contents.
-const (
-	MaxMembers = 1 << 16
-	MaxBytes   = 1 << 30 // of one member, decompressed
-)
+// MaxBytes limits one member, decompressed.
+const MaxBytes = 1 << 30
 
 // ErrNoPTX is wrapped by the error for a well-formed image that has no PTX for the architecture.
 var ErrNoPTX = errors.New("no usable PTX")
@@ -29,12 +26,11 @@ type Kind uint16
 
 // The kinds that we tell apart. Others, such as LTO IR, keep their number.
 const (
-	PTX   Kind = 1
-	Cubin Kind = 2
+	PTX   Kind = fatbin.PTXMember
+	Cubin Kind = fatbin.CubinMember
 )
 
 const (
-	headerBytes = 64
 	flagLZ4     = 0x2000
 	flagZstd    = 0x8000
 	flagExact   = 0x100000 // compute_90a: this architecture alone
@@ -66,38 +62,17 @@ func (m Member) String() string {
 
 // List returns the members of a fatbin without decompressing any.
 func List(image []byte) ([]Member, error) {
-	parsed, err := fatbin.Parse(image)
-	if err != nil {
-		return nil, err
-	}
-	if parsed.Kind != fatbin.Fatbin {
-		return nil, fmt.Errorf("%w: not a fatbin", fatbin.ErrInvalid)
-	}
+	entries, err := fatbin.Members(image)
 	le := binary.LittleEndian
 	var members []Member
-	for rest := parsed.Bytes[fatbin.HeaderBytes:]; len(rest) > 0; {
-		if len(members) == MaxMembers {
-			return nil, fmt.Errorf("%w: more than %d members", fatbin.ErrInvalid, MaxMembers)
-		}
-		room := uint64(len(rest))
-		if room < headerBytes {
-			return nil, fmt.Errorf("%w: member %d is cut short", fatbin.ErrInvalid, len(members))
-		}
-		header, padded, packed := uint64(le.Uint32(rest[4:])), le.Uint64(rest[8:]), uint64(le.Uint32(rest[16:]))
-		if header < headerBytes || header > room || padded > room-header || packed > padded {
-			return nil, fmt.Errorf("%w: member %d has impossible sizes", fatbin.ErrInvalid, len(members))
-		}
-		m := Member{
-			Kind: Kind(le.Uint16(rest)), Arch: int(le.Uint32(rest[28:])),
-			flags: le.Uint64(rest[40:]), size: padded, payload: rest[header : header+padded],
-		}
+	for _, e := range entries {
+		m := Member{Kind: Kind(e.Kind()), Arch: e.Arch(), flags: le.Uint64(e[40:]), size: uint64(len(e.Body())), payload: e.Body()}
 		if m.flags&(flagLZ4|flagZstd) != 0 {
-			m.size, m.payload = le.Uint64(rest[56:]), m.payload[:packed]
+			m.size, m.payload = le.Uint64(e[56:]), m.payload[:le.Uint32(e[16:])]
 		}
 		members = append(members, m)
-		rest = rest[header+padded:]
 	}
-	return members, nil
+	return members, err
 }
 
 // Bytes returns the member's contents, decompressed.

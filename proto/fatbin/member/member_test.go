@@ -45,10 +45,10 @@ func TestBestPTXFromBothToolkits(t *testing.T) {
 
 // single is a fatbin with one PTX member that claims to unpack to size bytes.
 func single(flags, size uint64, payload []byte) []byte {
-	le, b := binary.LittleEndian, make([]byte, fatbin.HeaderBytes+headerBytes)
+	le, b := binary.LittleEndian, make([]byte, fatbin.HeaderBytes+fatbin.MemberHeaderBytes)
 	copy(b, "\x50\xed\x55\xba\x01\x00\x10\x00")
-	le.PutUint64(b[8:], uint64(headerBytes+len(payload)))
-	for offset, value := range map[int]uint64{0: uint64(PTX), 4: headerBytes, 8: uint64(len(payload)), 16: uint64(len(payload)), 40: flags, 56: size} {
+	le.PutUint64(b[8:], uint64(fatbin.MemberHeaderBytes+len(payload)))
+	for offset, value := range map[int]uint64{0: uint64(PTX), 4: fatbin.MemberHeaderBytes, 8: uint64(len(payload)), 16: uint64(len(payload)), 40: flags, 56: size} {
 		le.PutUint32(b[fatbin.HeaderBytes+offset:], uint32(value))
 	}
 	return slices.Concat(b, payload)
