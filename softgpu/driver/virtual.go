@@ -84,7 +84,8 @@ func (t *Thread) CuMemCreate(out *cu.CUmemGenericAllocationHandle, size uint64, 
 	return t.call(func() {
 		valid(out != nil && size > 0 && size%granularity == 0 && flags == 0 && in(prop).Type == cu.CU_MEM_ALLOCATION_TYPE_PINNED)
 		p := &physical{dev: t.d.located(prop.Location), prop: *prop, retains: 1}
-		t.d.supported(prop.RequestedHandleTypes == cu.CU_MEM_HANDLE_TYPE_NONE, "memory that other processes can share")
+		// As on a Linux card without a fabric. Allocators try for one, and then ask for a descriptor in case they export it.
+		require(prop.RequestedHandleTypes&^cu.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR == 0, cu.CUDA_ERROR_NOT_SUPPORTED)
 		p.prop.AllocFlags.CompressionType = 0 // a request that the driver may turn down
 		p.dev.chargeFor(size, func() { p.bytes = newPages(size) })
 		p.handle = register[cu.CUmemGenericAllocationHandle](t.d, p)

@@ -246,8 +246,10 @@ CASE(pointer_attributes) {
   EXPECT_EQ(cuPointerGetAttribute(&type, names[0], CUdeviceptr(&type)), CUDA_ERROR_INVALID_VALUE);
 }
 
+// Like PyTorch's expandable segments, it asks for memory that could be exported, and never exports it.
 static CUmemGenericAllocationHandle createOn(CUdevice device, size_t* size) {
-  const CUmemAllocationProp prop = {CU_MEM_ALLOCATION_TYPE_PINNED, CU_MEM_HANDLE_TYPE_NONE, {CU_MEM_LOCATION_TYPE_DEVICE, device}};
+  const CUmemAllocationProp prop = {
+      CU_MEM_ALLOCATION_TYPE_PINNED, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, {CU_MEM_LOCATION_TYPE_DEVICE, device}};
   CUmemGenericAllocationHandle memory;
   CHECK(cuMemGetAllocationGranularity(size, &prop, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
   CHECK(cuMemCreate(&memory, *size, &prop, 0));
