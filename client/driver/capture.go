@@ -20,9 +20,6 @@ type capture struct {
 	ended  atomic.Bool
 }
 
-// capturedEvent is the state of an event that has been recorded in a capture: a stream that waits for it joins.
-type capturedEvent struct{ atomic.Pointer[capture] }
-
 var captures struct {
 	sync.Mutex
 	active []*capture

@@ -20,6 +20,7 @@ type context struct {
 	life     atomic.Pointer[life] // nil while it does not exist on the server
 	legacy   stream
 	attached atomic.Int32
+	work     backlog // last is of the other streams that legacy waits for, and done is of all streams
 }
 
 // life is what a context has between its creation and its destruction or reset.

@@ -2,10 +2,54 @@ package driver
 
 import (
 	"cmp"
+	"sync"
+	"sync/atomic"
 
 	"rcuda/proto/abi/cu"
 	"rcuda/proto/handle"
 )
+
+// eventState is what the client knows of an event's latest record.
+type eventState struct {
+	capture atomic.Pointer[capture] // that it was recorded in, which a stream that waits for it joins
+	unseen  atomic.Bool             // it can be recorded without a call that says so, as by a graph
+
+	mu     sync.Mutex
+	stream *stream // nil if only the server can tell whether it has happened
+	epoch  uint64  // of the work ahead of it in the stream (idle.go)
+}
+
+func eventOf(event cu.CUevent) *eventState {
+	if e, _ := stateOf[eventState](handle.Event, event); e != nil {
+		return e
+	}
+	return keep(handle.Event, event, new(eventState))
+}
+
+// hasHappened reports whether the event is behind nothing but uploads and work that is known to be done.
+func hasHappened(event cu.CUevent) bool {
+	e, _ := stateOf[eventState](handle.Event, event)
+	if e == nil || e.unseen.Load() || world.blocking {
+		return false
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.stream != nil && e.epoch <= e.stream.doneUpTo() && e.stream.context.device.server.captures.Load() == 0
+}
+
+func (t *Thread) CuEventSynchronize(event cu.CUevent) cu.CUresult {
+	if hasHappened(event) {
+		return t.as(queued).CuEventSynchronize(event)
+	}
+	return t.remote.CuEventSynchronize(event)
+}
+
+func (t *Thread) CuEventQuery(event cu.CUevent) cu.CUresult {
+	if hasHappened(event) {
+		return t.as(queued).CuEventSynchronize(event)
+	}
+	return t.remote.CuEventQuery(event)
+}
 
 func (t *Thread) CuEventCreate(event *cu.CUevent, flags uint32) cu.CUresult {
 	const known = cu.CU_EVENT_BLOCKING_SYNC | cu.CU_EVENT_DISABLE_TIMING | cu.CU_EVENT_INTERPROCESS
@@ -33,6 +77,7 @@ func (t *Thread) CuEventRecordWithFlags(event cu.CUevent, h cu.CUstream, flags u
 	r := t.within(s.context)
 	if flags != 0 {
 		r = r.as(blocking) // whether they are allowed depends on capture
+		eventOf(event).unseen.Store(true)
 	}
 	result = r.CuEventRecordWithFlags(event, s.handle, flags)
 	if result == 0 && flags == 0 {
@@ -49,10 +94,15 @@ func recordableIn(c *context, event cu.CUevent) cu.CUresult {
 	return 0
 }
 
-// recorded notes which capture, if any, a stream that waits for the event joins.
+// recorded notes what an event has been put behind.
 func (s *stream) recorded(event cu.CUevent) {
-	if e, result := find(handle.Event, event); result == 0 && (s.capturing() || e.state.Load() != nil) {
-		keep(handle.Event, event, new(capturedEvent)).Store(s.capture.Load())
+	e := eventOf(event)
+	e.capture.Store(s.capture.Load())
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	// The record has itself counted as work, unless the stream was idle.
+	if e.stream, e.epoch = s, s.work.last.Load(); s.capturing() {
+		e.stream = nil
 	}
 }
 

@@ -112,7 +112,7 @@ func (x *exchange) run(r *remote, call *codec.Call, args unsafe.Pointer) cu.CUre
 		x.request.Sharing, x.thread.sharing = x.thread.sharing, false
 		result = x.observe(call, waits)
 	}
-	if result == 0 {
+	if x.noteWork(call); result == 0 {
 		x.applyEffects()
 	}
 	return result
@@ -165,7 +165,7 @@ func (x *exchange) observe(call *codec.Call, waits bool) cu.CUresult {
 		return x.await(call)
 	}
 	p := &x.server.progress
-	before := p.clock.Load()
+	before, epoch := p.clock.Load(), p.waits.Add(1)
 	if x.request.Refresh = p.busy.Load(); x.request.Refresh {
 		// A kernel may be waiting for something that the host has just written.
 		if result := x.thread.push(x.server, false); result != 0 {
@@ -176,8 +176,10 @@ func (x *exchange) observe(call *codec.Call, waits bool) cu.CUresult {
 	switch {
 	case result != 0:
 	case call == calls.CuCtxSynchronize || call == calls.RcSettle:
+		x.context.work.done.raise(epoch)
 		x.thread.completed(x.context, nil, before)
 	case call == calls.CuStreamSynchronize || call == calls.CuStreamQuery || call == calls.RcDownload || call == calls.RcUpload:
+		x.stream.work.done.raise(epoch)
 		x.thread.completed(x.stream.context, x.stream, before)
 	}
 	return result

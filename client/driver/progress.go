@@ -14,6 +14,10 @@ type progress struct {
 
 	collecting atomic.Bool // see collectLater
 
+	// These two are about all work (idle.go).
+	waits    atomic.Uint64 // the present epoch
+	unplaced epoch         // of the latest call that may have put work in any stream
+
 	mu         sync.Mutex
 	streams    map[*stream]uint64  // the clock after their last work
 	destroyed  map[*context]uint64 // likewise, for all of a context's streams that are gone

@@ -16,6 +16,7 @@ type stream struct {
 	altered  atomic.Bool // its attributes have been set, and the priority is one of them
 	capture  atomic.Pointer[capture]
 	frontier atomic.Pointer[frontier]
+	work     backlog
 }
 
 // stream resolves a handle from the program, which may be one of the default streams.
@@ -64,7 +65,30 @@ func (t *Thread) workStream(h cu.CUstream) (*stream, cu.CUresult) {
 }
 
 func (t *Thread) synchronize(s *stream) cu.CUresult {
-	return t.within(s.context).CuStreamSynchronize(s.handle)
+	if !s.isIdle() {
+		return t.within(s.context).CuStreamSynchronize(s.handle)
+	}
+	before := s.context.device.server.progress.clock.Load()
+	result := t.within(s.context).as(queued).CuStreamSynchronize(s.handle)
+	if result == 0 {
+		t.completed(s.context, s, before)
+	}
+	return result
+}
+
+func (t *Thread) CuStreamSynchronize(h cu.CUstream) cu.CUresult {
+	s, result := t.workStream(h)
+	if result != 0 {
+		return result
+	}
+	return t.synchronize(s)
+}
+
+func (t *Thread) CuStreamQuery(h cu.CUstream) cu.CUresult {
+	if s, result := t.workStream(h); result == 0 && s.isIdle() {
+		return t.synchronize(s)
+	}
+	return t.remote.CuStreamQuery(h)
 }
 
 func (t *Thread) CuStreamCreate(h *cu.CUstream, flags uint32) cu.CUresult {
@@ -143,8 +167,8 @@ func (t *Thread) CuStreamWaitEvent(h cu.CUstream, event cu.CUevent, flags uint32
 		}
 		return r.CuStreamWaitEvent(s.handle, event, flags)
 	})
-	if recorded, ok := e.state.Load().(*capturedEvent); ok && result == 0 && !s.capturing() {
-		s.capture.Store(recorded.Load())
+	if recorded, ok := e.state.Load().(*eventState); ok && result == 0 && !s.capturing() {
+		s.capture.Store(recorded.capture.Load())
 	}
 	return result
 }

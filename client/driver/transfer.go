@@ -90,7 +90,7 @@ func (t *Thread) uploadPiece(plan *uploadPlan, dst cu.CUdeviceptr, box *cu.CUDA_
 		return t.uploadLater(plan.stream, dst, box, from)
 	}
 	wait := plan.sync && last
-	if wait {
+	if wait && !plan.isIdle() {
 		r = r.as(settling)
 	}
 	return r.with(from.bytes()).rcUpload(dst, box, size, 0, plan.handle, truth(wait))

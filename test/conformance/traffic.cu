@@ -3,6 +3,9 @@
 // nvcc: -lcuda
 #include <string>
 
+#include <atomic>
+#include <thread>
+
 #include "check.h"
 
 // Makes the module large, even compressed, so that sending it shows in the byte counts.
@@ -115,6 +118,47 @@ CASE(many_downloads) {
     const uint32_t want = Ballast().words[0];
     for (int i = 0; i < 100; i++) EXPECT_EQ(valueAt(total), want);
     return 0;
+  });
+}
+
+// A training loop as frameworks write it: each upload is waited for, and another thread asks when its source is free.
+CASE(many_batches) {
+  afterOneLaunch([](uint32_t* total) {
+    uint32_t *batch = pinnedZeros<uint32_t>(2), *loss = pinnedZeros<uint32_t>();
+    const uint32_t word = Ballast().words[0];
+    std::atomic<cudaEvent_t> asked{nullptr};
+    std::thread loader([&] {
+      for (int i = 0; i < 200; i++) {
+        while (!asked) usleep(50);
+        CHECK(cudaEventQuery(asked));
+        asked = nullptr;
+      }
+    });
+    const auto ask = [&](cudaEvent_t event) {
+      for (asked = event; asked;) usleep(50);
+    };
+    cudaEvent_t uploaded, computed;
+    CHECK(cudaEventCreate(&uploaded));
+    CHECK(cudaEventCreate(&computed));
+    CHECK(cudaStreamSynchronize(0));
+    for (uint32_t i = 1; i <= 100; i++) {
+      CHECK(cudaMemcpyAsync(total, &i, 4, cudaMemcpyHostToDevice));
+      CHECK(cudaStreamSynchronize(0));
+      CHECK(cudaMemcpy(total, &i, 4, cudaMemcpyHostToDevice));
+      CHECK(cudaMemcpyAsync(total, &(*batch = 3 * i), 4, cudaMemcpyHostToDevice));
+      CHECK(cudaEventRecord(uploaded));
+      add<<<1, 1>>>(total, 0);
+      CHECK(cudaEventRecord(computed));
+      CHECK(cudaEventSynchronize(uploaded));
+      ask(uploaded);
+      CHECK(cudaMemcpyAsync(loss, total, 4, cudaMemcpyDeviceToHost));
+      CHECK(cudaStreamSynchronize(0));
+      ask(computed);
+      CHECK(cudaStreamQuery(0));
+      EXPECT_EQ(*loss, 3 * i + word);
+    }
+    loader.join();
+    return 300;
   });
 }
 
