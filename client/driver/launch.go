@@ -32,6 +32,7 @@ func within(x, y, z uint32, limit *[3]uint32) bool {
 // launchScratch lets a thread launch without allocating.
 type launchScratch struct {
 	config      cu.CUlaunchConfig
+	head        wire.LaunchHead
 	cooperative cu.CUlaunchAttribute
 	params      []byte
 	key         []byte
@@ -106,7 +107,20 @@ func (t *Thread) launchKernel(h cu.CUfunction, params, extra *uintptr) cu.CUresu
 		}
 		return t.afterLaunch(s, abi.Slice(config.Attrs, config.NumAttrs))
 	}
-	return t.sendLaunch(s, f, asListed)
+	return t.queueLaunch(s, f)
+}
+
+// queueLaunch is the short way for the most frequent call of all. It leaves to sendLaunch what needs forward's rules.
+func (t *Thread) queueLaunch(s *stream, f *function) cu.CUresult {
+	sv, context := s.context.device.server, s.context.onWire()
+	if world.blocking || sv.captures.Load() > 0 || context == 0 {
+		return t.sendLaunch(s, f, asListed)
+	}
+	c, head := &t.launch.config, &t.launch.head
+	head.Function, head.Stream, head.Shared = uint64(f.handle), uint64(s.handle), c.SharedMemBytes
+	head.Grid, head.Block = [3]uint32{c.GridDimX, c.GridDimY, c.GridDimZ}, [3]uint32{c.BlockDimX, c.BlockDimY, c.BlockDimZ}
+	err := sv.link.Launch(context, head, t.launch.params, t.meter)
+	return linkResult(err)
 }
 
 func (t *Thread) sendLaunch(s *stream, f *function, how class) cu.CUresult {

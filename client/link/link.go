@@ -1,7 +1,7 @@
 // Package link is the client's one ordered queue to a server. Any thread may use it.
 //
 // Queued calls gather in a batch, which leaves with the next blocking call, when it is full, or on a short timer
-// (send.go). A thread that waits for a reply reads the connection itself, and hands other threads their frames
+// (send.go, alarm.go). A thread that waits for a reply reads the connection itself, and hands other threads their frames
 // (receive.go). No lock is held while it waits.
 package link
 
@@ -55,10 +55,15 @@ var ErrLost = errors.New("the connection to the server is lost")
 // New starts a link on a connection.
 func New(conn transport.Conn, events Events) *Link {
 	l := &Link{conn: conn, events: events}
-	l.batch, l.wake = make([]byte, 0, 2*batchBytes), make(chan struct{}, 1)
+	l.batch = make([]byte, 0, 2*batchBytes)
 	l.reader, l.inbox = wire.NewReader(conn), map[uint32]*Inbox{}
 	l.changed = sync.NewCond(&l.receiving)
-	go l.flushOnTimer()
+	var err error
+	if l.alarm, err = newAlarm(); err != nil {
+		_ = l.Fail(err)
+	} else {
+		go l.flushOnAlarm()
+	}
 	return l
 }
 
@@ -85,6 +90,7 @@ func (l *Link) Fail(cause error) error {
 		}
 		l.events.Lost(cause)
 		_ = l.conn.Close() // wakes any thread that is reading or sending
+		go l.stopAlarm()   // the caller may hold the sending lock
 	}
 	return ErrLost
 }

@@ -6,20 +6,12 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"rcuda/proto/handle"
 	"rcuda/proto/transport"
 	"rcuda/proto/wire"
 )
 
-const (
-	batchBytes = 32 << 10
-	// With the kernel's default timer slack of 50 µs, a queued call leaves within about 100 µs.
-	flushNanoseconds = 40_000
-	// Waking the timer costs the caller a system call, so it keeps ticking for a while.
-	idleTicks = 16
-)
+const batchBytes = 32 << 10
 
 // Request is a call.
 type Request struct {
@@ -40,8 +32,7 @@ type sender struct {
 	sending sync.Mutex
 	batch   []byte
 	context handle.ID // of the last call
-	ticking bool
-	wake    chan struct{}
+	alarm   alarm
 	vector  [2][]byte
 }
 
@@ -67,10 +58,7 @@ func (l *Link) send(r *Request, h wire.Header) error {
 		return ErrLost
 	}
 	before, large := len(l.batch), len(r.Bulk) > batchBytes/2
-	if r.Context != l.context {
-		l.batch = wire.Order.AppendUint64(wire.Header{Kind: wire.Context, Size: 8}.Append(l.batch), uint64(r.Context))
-	}
-	l.batch = append(h.Append(l.batch), r.Args...)
+	l.batch = append(h.Append(l.switchTo(r.Context)), r.Args...)
 	end := len(l.batch)
 	if !large && len(r.Bulk) > 0 {
 		l.batch = slices.Grow(l.batch, len(r.Bulk))[:end+len(r.Bulk)]
@@ -81,18 +69,45 @@ func (l *Link) send(r *Request, h wire.Header) error {
 	}
 	l.context = r.Context
 	r.Meter.BytesSent.Add(uint64(end - before + len(r.Bulk)))
-	if large || h.Kind == wire.Blocking || len(l.batch) >= batchBytes {
-		if h.Kind == wire.Queued { // a blocking call is timed whole
-			defer r.Meter.waitedSince(now())
-		}
-		if large {
-			return l.flush(r.Bulk)
-		}
-		return l.flush(nil)
+	var apart []byte
+	if large {
+		apart = r.Bulk
 	}
-	if !l.ticking {
-		l.ticking = true
-		l.wake <- struct{}{}
+	if h.Kind == wire.Blocking {
+		return l.flush(apart)
+	}
+	return l.queued(before, apart, r.Meter)
+}
+
+// Launch queues a launch that has no attributes. Its only error is ErrLost.
+func (l *Link) Launch(context handle.ID, head *wire.LaunchHead, params []byte, meter *Meter) error {
+	l.sending.Lock()
+	defer l.sending.Unlock()
+	if l.Lost() {
+		return ErrLost
+	}
+	before := len(l.batch)
+	l.batch, l.context = wire.AppendLaunch(l.switchTo(context), head, params), context
+	meter.BytesSent.Add(uint64(len(l.batch) - before))
+	return l.queued(before, nil, meter)
+}
+
+// switchTo returns the batch, with a Context frame if the next call needs one.
+func (l *Link) switchTo(context handle.ID) []byte {
+	if context == l.context {
+		return l.batch
+	}
+	return wire.Order.AppendUint64(wire.Header{Kind: wire.Context, Size: 8}.Append(l.batch), uint64(context))
+}
+
+// queued sees to it that a call leaves, which has been added to a batch of before bytes.
+func (l *Link) queued(before int, bulk []byte, meter *Meter) error {
+	if bulk != nil || len(l.batch) >= batchBytes {
+		defer meter.waitedSince(now())
+		return l.flush(bulk)
+	}
+	if before == 0 {
+		l.alarm.set()
 	}
 	return nil
 }
@@ -121,20 +136,4 @@ func (l *Link) recover(err error, total int) error {
 		return l.Fail(err)
 	}
 	return fault
-}
-
-func (l *Link) flushOnTimer() {
-	for range l.wake {
-		for idle := 0; idle < idleTicks; {
-			// Go's own timers are no finer than a millisecond.
-			_ = unix.Nanosleep(&unix.Timespec{Nsec: flushNanoseconds}, nil)
-			l.sending.Lock()
-			if idle++; len(l.batch) > 0 {
-				idle = 0
-				_ = l.flush(nil) // the next call reports a lost link
-			}
-			l.ticking = idle < idleTicks
-			l.sending.Unlock()
-		}
-	}
 }

@@ -1,11 +1,19 @@
 package transport
 
-import "time"
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
 
 // Waking a sleeping thread costs more than a loopback round trip, so a reader polls before it sleeps.
 const (
 	pollLimit = 100 * time.Microsecond // longest that one Read polls
 	maxSkips  = 31                     // most reads in a row that sleep at once after polls found nothing
+
+	// A yield that lasts longer than this has run another thread. Until one does, only some tries yield.
+	sharedAfter = 3 * time.Microsecond
+	yieldEvery  = 8
 
 	// A poll that lasted this long gave its core away for a time slice. On a crowded machine a sleeper
 	// is woken sooner than a yielder is resumed, so polling rests for a multiple of the time lost.
@@ -22,6 +30,19 @@ func clock() time.Duration { return time.Since(epoch) }
 type pollPolicy struct {
 	backoff, skips int
 	restUntil      time.Duration
+	shared         bool // the last yield ran another thread
+}
+
+// giveWay comes before each try of a poll, since the peer may be waiting for this very core. It returns the time.
+func (p *pollPolicy) giveWay(try int) time.Duration {
+	before := clock()
+	if !p.shared && try%yieldEvery != 0 {
+		return before
+	}
+	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	after := clock()
+	p.shared = after-before > sharedAfter
+	return after
 }
 
 func (p *pollPolicy) worthwhile(now time.Duration) bool {

@@ -64,10 +64,8 @@ func (c *tcp) poll(p []byte) (n uintptr, errno unix.Errno) {
 	if !c.policy.worthwhile(start) {
 		return 0, unix.EAGAIN
 	}
-	for {
-		// The peer may be waiting for this very core.
-		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
-		now := clock()
+	for tries := 0; ; tries++ {
+		now := c.policy.giveWay(tries)
 		n, errno = c.receiveNow(p)
 		if found := errno != unix.EAGAIN; found || now-start > pollLimit {
 			c.policy.record(start, now, found)
@@ -106,6 +104,11 @@ func (c *tcp) Send(bufs ...[]byte) error {
 
 // sendSome makes one system call, for as many of bufs as the vector holds.
 func (c *tcp) sendSome(bufs [][]byte, offset int, wait bool) (int, unix.Errno) {
+	if !wait && (len(bufs) == 1 || len(bufs) == 2 && len(bufs[1]) == 0) { // spares the kernel a vector
+		b := bufs[0][offset:]
+		n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(c.fd), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT, 0, 0)
+		return int(n), errno
+	}
 	iov := c.iov[:min(len(bufs), len(c.iov))]
 	for i := range iov {
 		b := bufs[i][offset:]

@@ -4,6 +4,7 @@ package wire
 import (
 	"encoding/binary"
 	"fmt"
+	"unsafe"
 
 	"rcuda/proto/codec"
 )
@@ -18,6 +19,7 @@ const (
 	Context                  // the body is the context of the calls that follow
 	Resume                   // on the second connection: callback Tag has run, and the body is what it fetched
 	Push                     // on the second connection: the body is a diff for twin Tag
+	Launch                   // a queued launch with no attributes (launch.go)
 )
 
 // From the server.
@@ -71,9 +73,10 @@ func (h Header) Append(b []byte) []byte {
 }
 
 func parseHeader(b []byte) (Header, error) {
-	h := Header{Kind(b[0]), b[1], Order.Uint16(b[2:]), Order.Uint32(b[4:]), Order.Uint32(b[8:]), Order.Uint32(b[12:])}
+	// A Header in memory is its own encoding, and copying it whole is several times faster than field by field.
+	h := *(*Header)(unsafe.Pointer((*[HeaderSize]byte)(b)))
 	switch {
-	case (h.Kind < Queued || h.Kind > Push) && (h.Kind < Reply || h.Kind > Pull):
+	case (h.Kind < Queued || h.Kind > Launch) && (h.Kind < Reply || h.Kind > Pull):
 		return h, fmt.Errorf("a frame has the unknown kind %d", h.Kind)
 	case h.Size > MaxBody:
 		return h, fmt.Errorf("a frame of %d bytes is over the limit of %d", h.Size, MaxBody)

@@ -24,13 +24,14 @@ func NewReader(r io.Reader) *Reader { return &Reader{buf: bufio.NewReaderSize(r,
 // Header reads the next header. It returns io.EOF only if the stream ends between frames.
 func (r *Reader) Header() (Header, error) {
 	r.large = nil
-	if _, err := r.buf.Peek(1); err != nil {
-		return Header{}, err
+	b, err := r.buf.Peek(HeaderSize)
+	if len(b) > 0 {
+		err = unexpected(err)
 	}
-	b, err := r.Next(HeaderSize)
 	if err != nil {
 		return Header{}, err
 	}
+	_, _ = r.buf.Discard(HeaderSize) // they are buffered, so this cannot fail
 	return parseHeader(b)
 }
 

@@ -25,6 +25,8 @@ type executor struct {
 	words   []uintptr
 	reply   []byte
 
+	config cu.CUlaunchConfig // of a Launch frame
+
 	// The call in progress.
 	header  wire.Header
 	bulk    uint32      // bytes of it that are still to be read
@@ -62,13 +64,19 @@ func (x *executor) serveQueue() error {
 			x.contextID = handle.ID(wire.Order.Uint64(body))
 			continue
 		}
-		call := calls.ByNumber(h.Call)
-		if call == nil || h.Kind > wire.Blocking {
-			return fmt.Errorf("the client sent an unknown frame (kind %d, call %d)", h.Kind, h.Call)
+		call := calls.RcLaunch
+		if h.Kind != wire.Launch {
+			if call = calls.ByNumber(h.Call); call == nil || h.Kind > wire.Blocking {
+				return fmt.Errorf("the client sent an unknown frame (kind %d, call %d)", h.Kind, h.Call)
+			}
 		}
 		x.header, x.bulk = h, h.Extra
-		x.relay.begin(x)
-		if err := x.serve(call, body); err != nil {
+		if x.relay.begin(x); h.Kind == wire.Launch {
+			err = x.serveLaunch(body)
+		} else {
+			err = x.serve(call, body)
+		}
+		if err != nil {
 			return fmt.Errorf("%s: %w", call.Name, err)
 		}
 		x.arena.reset()
@@ -110,9 +118,7 @@ func (x *executor) serve(call *codec.Call, body []byte) error {
 		result = x.applyEffects()
 	}
 	if !blocking {
-		if result != 0 && x.late.Extra == 0 {
-			x.late, x.lateIn = wire.Header{Kind: wire.Late, Call: call.Number, Extra: uint32(result)}, contextID
-		}
+		x.noteLate(call, contextID, result)
 		return nil
 	}
 	if x.reply = x.reply[:0]; result == 0 || made && call.Always {
@@ -123,6 +129,13 @@ func (x *executor) serve(call *codec.Call, body []byte) error {
 	}
 	x.sendReply(wire.Header{Kind: wire.Reply, Tag: x.header.Tag, Extra: uint32(result)}, x.reply)
 	return nil
+}
+
+// noteLate keeps the result of a queued call, if it is the first to fail.
+func (x *executor) noteLate(call *codec.Call, contextID handle.ID, result cu.CUresult) {
+	if result != 0 && x.late.Extra == 0 {
+		x.late, x.lateIn = wire.Header{Kind: wire.Late, Call: call.Number, Extra: uint32(result)}, contextID
+	}
 }
 
 func (x *executor) invoke(call *codec.Call, args []byte) cu.CUresult {

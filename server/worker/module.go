@@ -2,12 +2,10 @@ package worker
 
 import (
 	"cmp"
-	"unsafe"
 
 	"rcuda/proto/abi"
 	"rcuda/proto/abi/cu"
 	"rcuda/proto/calls"
-	"rcuda/proto/handle"
 	"rcuda/proto/wire"
 )
 
@@ -76,33 +74,4 @@ func (x *executor) readParams(function cu.CUfunction) (params []wire.Param, resu
 		result = 0
 	}
 	return params, result
-}
-
-// kernelParams turns packed parameters into the driver's list of pointers, by the worker's own reading of their layout.
-func (x *executor) kernelParams(function *object, packed *uint8, size uint32) (*uintptr, cu.CUresult) {
-	f := function.layout.Load()
-	if f == nil {
-		params, result := x.readParams(cu.CUfunction(function.real))
-		if result != 0 {
-			return nil, result
-		}
-		f = &wire.Function{Params: params}
-		function.layout.Store(f)
-	}
-	if size != f.ParamBytes() {
-		return nil, cu.CUDA_ERROR_INVALID_VALUE
-	}
-	list := (*uintptr)(unsafe.Pointer(unsafe.SliceData(x.arena.Alloc(8 * uint64(len(f.Params))))))
-	for i, p := range f.Params {
-		abi.Slice(list, len(f.Params))[i] = abi.Addr(packed) + uintptr(p.Offset)
-	}
-	return list, 0
-}
-
-func (x *executor) launch(a *calls.RcLaunchArgs) cu.CUresult {
-	params, result := x.kernelParams(x.argument(handle.Function), a.Params, a.Size)
-	if result != 0 {
-		return result
-	}
-	return x.CuLaunchKernelEx(a.Config, a.Function, params, nil)
 }
