@@ -98,7 +98,7 @@ func (s *supervisor) runSession(ctx context.Context, conn *net.TCPConn, request 
 	}
 	defer s.sessions.add(opened)()
 	opened.log.Info("session opened", zap.String("program", request.Program), zap.Int("pid", request.PID),
-		zap.Stringer("client", conn.RemoteAddr()), zap.Int("worker", worker.PID()))
+		zap.Stringer("client", conn.RemoteAddr()), zap.Int("worker", worker.PID()), zap.String("transport", "tcp"))
 	if !opened.join(conn) {
 		return nil
 	}

@@ -34,7 +34,7 @@ var variables = []struct {
 	isSwitch          bool
 }{
 	{"server", config.EnvServer, "use the GPUs of `HOST[:PORT][,...]`", false},
-	{"transport", config.EnvTransport, "connect by `auto|tcp`", false},
+	{"transport", config.EnvTransport, "connect by `auto|tcp|rdma`", false},
 	{"stats", config.EnvStats, "write counts of calls, round trips and bytes to `FILE` as JSON", false},
 	{"profile", config.EnvProfile, "print at exit which functions waited for the server, how often and for how long", true},
 	{"blocking", config.EnvBlocking, "make every call wait for the server, to find the one that fails", true},

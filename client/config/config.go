@@ -9,10 +9,11 @@ import (
 	"strings"
 )
 
-// The variables. RCUDA_DEVICE_COUNT and RCUDA_DEVICE_<n> are those of the original rCUDA's job scripts.
+// The variables. RCUDAPROTO, RCUDA_DEVICE_COUNT and RCUDA_DEVICE_<n> are those of the original rCUDA's job scripts.
 const (
 	EnvServer      = "RCUDA_SERVER"
 	EnvTransport   = "RCUDA_TRANSPORT"
+	EnvProtocol    = "RCUDAPROTO"
 	EnvStats       = "RCUDA_STATS"
 	EnvProfile     = "RCUDA_PROFILE"
 	EnvInsecure    = "RCUDA_INSECURE"
@@ -25,11 +26,12 @@ const MaxEntries = 1024
 
 // Config is what the environment asks for.
 type Config struct {
-	Servers  []string // HOST:PORT, each once, in order of first mention; empty if none is named
-	Devices  []Device // the program's devices in order; nil means every GPU of every server
-	Stats    string   // the file to add statistics to, if any
-	Insecure bool     // plain connections beyond loopback are acceptable
-	Blocking bool     // every call waits for the server's answer
+	Servers   []string // HOST:PORT, each once, in order of first mention; empty if none is named
+	Devices   []Device // the program's devices in order; nil means every GPU of every server
+	Transport Transport
+	Stats     string // the file to add statistics to, if any
+	Insecure  bool   // plain connections beyond loopback are acceptable
+	Blocking  bool   // every call waits for the server's answer
 }
 
 // Device is one GPU of one server.
@@ -47,12 +49,16 @@ func Load(getenv func(string) string) (Config, error) {
 	if get(EnvServer) == "" {
 		source, readServers = EnvDeviceCount, func(count string) error { return c.readDevices(count, get) }
 	}
+	transport, readTransport := EnvTransport, c.Transport.read
+	if get(EnvTransport) == "" {
+		transport, readTransport = EnvProtocol, c.Transport.readProtocol
+	}
 	for _, variable := range []struct {
 		name string
 		read func(string) error
 	}{
 		{source, readServers},
-		{EnvTransport, checkTransport},
+		{transport, readTransport},
 		{EnvInsecure, readSwitch(&c.Insecure)},
 		{EnvBlocking, readSwitch(&c.Blocking)},
 		{EnvProfile, readSwitch(new(bool))}, // read at exit, when there may be no Config
@@ -111,16 +117,6 @@ func (c *Config) readDevices(count string, get func(string) string) error {
 		c.Devices = append(c.Devices, device)
 	}
 	return nil
-}
-
-func checkTransport(name string) error {
-	switch strings.ToLower(name) {
-	case "auto", "tcp":
-		return nil
-	case "rdma":
-		return errors.New("this build has no RDMA transport; use auto or tcp")
-	}
-	return errors.New("want auto or tcp")
 }
 
 func readSwitch(on *bool) func(string) error {

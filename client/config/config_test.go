@@ -23,7 +23,7 @@ func TestLoad(t *testing.T) {
 		"SERVER= GPU1 , b : 09,gpu1:8308,\r":  {Servers: []string{"gpu1:8308", "b:9"}},
 		"SERVER=::1,[::2],[fe80::3%eth0]:7":   {Servers: []string{"[::1]:8308", "[::2]:8308", "[fe80::3%eth0]:7"}},
 		"SERVER=a;DEVICE_COUNT=1;DEVICE_0=b":  {Servers: []string{"a:8308"}},
-		"TRANSPORT=TCP;BLOCKING=Yes ;STATS=f": {Blocking: true, Stats: "f"},
+		"TRANSPORT=TCP;BLOCKING=Yes ;STATS=f": {Transport: TCP, Blocking: true, Stats: "f"},
 		"INSECURE=1;BLOCKING=off":             {Insecure: true},
 		"DEVICE_COUNT=5;DEVICE_0=a:1;DEVICE_1=b@9:2\r;DEVICE_2=a;DEVICE_3=::1@9;DEVICE_4=[::1]:3": {
 			Servers: []string{"a:8308", "b:9", "[::1]:9", "[::1]:8308"},
@@ -51,8 +51,7 @@ func TestLoadNamesTheCause(t *testing.T) {
 		"DEVICE_COUNT=99999999999":             "from 1 to 1024",
 		"DEVICE_COUNT=2;DEVICE_0=a":            "RCUDA_DEVICE_1 is not set",
 		"DEVICE_COUNT=1;DEVICE_0=a:-1":         "not a GPU's number",
-		"TRANSPORT=rdma":                       "no RDMA transport",
-		"TRANSPORT=udp":                        "want auto or tcp",
+		"TRANSPORT=udp":                        "want auto, tcp or rdma",
 		"BLOCKING=maybe":                       "RCUDA_BLOCKING",
 	} {
 		if _, err := load(settings); err == nil || !strings.Contains(err.Error(), want) {

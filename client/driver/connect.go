@@ -24,6 +24,7 @@ type server struct {
 	welcome     hello.Welcome
 	welcomed    atomic.Bool
 	link        *link.Link
+	rdma        *transport.RDMA // nil on TCP
 	description wire.Description
 	devices     map[int32]*device // those that the program sees, by their ordinal on the server
 	space       addressSpace
@@ -212,7 +213,7 @@ func (t *Thread) openServer(address string) (*server, error) {
 		return nil, errReported
 	}
 	s.images.add(s.description.Images...)
-	return s, nil
+	return s, t.chooseTransport(s, opening.Conn)
 }
 
 // isLoopback reports whether a server is on this machine, where its own log says what it is.

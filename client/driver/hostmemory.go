@@ -87,6 +87,7 @@ func (t *Thread) CuMemHostAlloc(p *uintptr, size uint64, flags uint32) cu.CUresu
 		return result
 	}
 	r := &region{start: start, size: size, kind: pinned, device: c.device, context: c.home(), flags: flags}
+	r.pin()
 	if addRegion(r); flags&cu.CU_MEMHOSTALLOC_DEVICEMAP != 0 {
 		r.shared()
 	}
@@ -109,6 +110,7 @@ func (t *Thread) CuMemHostRegister_v2(p uintptr, size uint64, flags uint32) cu.C
 	if !addRegion(r) {
 		return cu.CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
 	}
+	r.pin()
 	noteRegistered(r)
 	return 0
 }
@@ -133,6 +135,9 @@ func (t *Thread) releaseHost(p uintptr, kind regionKind, unknown cu.CUresult) cu
 // dispose frees what a region that has been removed holds on the host.
 func (t *Thread) dispose(r *region) cu.CUresult {
 	result := t.unshare(r)
+	if r.kind >= pinned {
+		r.unpin()
+	}
 	switch {
 	case r.kind == pinned || r.kind == managed && r.chunk == nil:
 		returnHostAddresses(r.start, r.size)

@@ -80,6 +80,8 @@ func (p *pool) allocateOnHost(d *device, ptr *cu.CUdeviceptr, size uint64) cu.CU
 	}
 	if addRegion(r); r.kind == managed {
 		r.shared()
+	} else {
+		r.pin()
 	}
 	*ptr = cu.CUdeviceptr(start)
 	return 0

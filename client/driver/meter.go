@@ -70,7 +70,7 @@ func AtExit() {
 		process.Write(2, []byte(profile(counts, takeWaits())))
 	}
 	if path := getenv(config.EnvStats); path != "" {
-		if err := stats.Add(path, counts); err != nil {
+		if err := stats.Add(path, counts, takeSessions()...); err != nil {
 			Warn("cannot write the statistics: %v", err)
 		}
 	}

@@ -90,6 +90,12 @@ func (r remote) rcPrintGraph(graph cu.CUgraph, flags uint32) cu.CUresult {
 func (r remote) rcCreateUserObject(object *cu.CUuserObject, tag uint32, references uint32, flags uint32) cu.CUresult {
 	return r.forward(calls.RcCreateUserObject, unsafe.Pointer(&calls.RcCreateUserObjectArgs{Object: object, Tag: tag, References: references, Flags: flags}))
 }
+func (r remote) rcListenRDMA() cu.CUresult {
+	return r.forward(calls.RcListenRDMA, unsafe.Pointer(&calls.RcListenRDMAArgs{}))
+}
+func (r remote) rcChooseTransport(rdma int32) cu.CUresult {
+	return r.forward(calls.RcChooseTransport, unsafe.Pointer(&calls.RcChooseTransportArgs{Rdma: rdma}))
+}
 func (r remote) CuDeviceGetLuid(luid *byte, deviceNodeMask *uint32, dev cu.CUdevice) cu.CUresult {
 	return r.forward(calls.CuDeviceGetLuid, unsafe.Pointer(&calls.CuDeviceGetLuidArgs{Luid: luid, DeviceNodeMask: deviceNodeMask, Dev: dev}))
 }

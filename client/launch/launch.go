@@ -10,6 +10,7 @@ import (
 	"rcuda/client/config"
 	"rcuda/client/stats"
 	"rcuda/install"
+	"rcuda/proto/verbs"
 )
 
 // envStatsOpen names the statistics file that an enclosing run has reset, and that a nested one must not.
@@ -61,6 +62,11 @@ func Run(flags []install.Setting, argv []string) error {
 	settings, c, err := Environment(flags)
 	if err != nil {
 		return err
+	}
+	if c.Transport == config.RDMA {
+		if err := verbs.Available(); err != nil {
+			return fmt.Errorf("cannot use RDMA: %w", err)
+		}
 	}
 	if c.Stats != "" && c.Stats != os.Getenv(envStatsOpen) {
 		if err := stats.Reset(c.Stats); err != nil {

@@ -9,8 +9,11 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
+
+	"rcuda/proto/transport"
 )
 
 const (
@@ -34,8 +37,23 @@ func (c Counters) plus(d Counters) Counters {
 // Report is the content of the file. Its own counters are the sums over Functions.
 type Report struct {
 	Version int `json:"version"`
+	// Transport is "tcp", "rdma", or "rdma+tcp" if the run's sessions differed. It is empty if there were none.
+	Transport string `json:"transport"`
 	Counters
-	Functions map[string]Counters `json:"functions"`
+	RDMA      transport.RDMACounters `json:"rdma,omitzero"`
+	Functions map[string]Counters    `json:"functions"`
+}
+
+// Session is what a report keeps of one session.
+type Session struct {
+	Transport string
+	RDMA      transport.RDMACounters
+}
+
+func (r *Report) addSession(s Session) {
+	names := append(strings.FieldsFunc(r.Transport, func(c rune) bool { return c == '+' }), s.Transport)
+	slices.Sort(names)
+	r.Transport, r.RDMA = strings.Join(slices.Compact(names), "+"), r.RDMA.Plus(s.RDMA)
 }
 
 func empty() Report { return Report{Version: Version, Functions: map[string]Counters{}} }
@@ -62,7 +80,7 @@ func Read(path string) (report Report, err error) {
 
 // Add merges counts by function name into the file, creating it if need be.
 // A file that holds anything but a report is left alone.
-func Add(path string, functions map[string]Counters) error {
+func Add(path string, functions map[string]Counters, sessions ...Session) error {
 	return withLock(path, os.O_RDWR|os.O_CREATE, syscall.LOCK_EX, func(f *os.File) error {
 		report, err := load(f)
 		if err != nil {
@@ -73,6 +91,9 @@ func Add(path string, functions map[string]Counters) error {
 				report.Functions[name] = report.Functions[name].plus(counts)
 				report.Counters = report.plus(counts)
 			}
+		}
+		for _, s := range sessions {
+			report.addSession(s)
 		}
 		return store(f, report)
 	})

@@ -21,7 +21,7 @@ func TestResetWritesZeros(t *testing.T) {
 	path := fileWith(t, strings.Repeat("old", 1000))
 	err := Reset(path)
 	text, _ := os.ReadFile(path)
-	const want = `{"version":1,"calls":0,"round_trips":0,"bytes_sent":0,"bytes_received":0,"functions":{}}`
+	const want = `{"version":1,"transport":"","calls":0,"round_trips":0,"bytes_sent":0,"bytes_received":0,"functions":{}}`
 	if got := strings.Join(strings.Fields(string(text)), ""); err != nil || got != want {
 		t.Errorf("got %s, %v", got, err)
 	}
@@ -51,7 +51,7 @@ func TestConcurrentAddsAllCount(t *testing.T) {
 		})
 	}
 	writers.Wait()
-	want := Report{1, Counters{550, 100, 150, 200}, map[string]Counters{"a": {50, 100, 150, 200}, "b": {Calls: 500}}}
+	want := Report{Version: 1, Counters: Counters{550, 100, 150, 200}, Functions: map[string]Counters{"a": {50, 100, 150, 200}, "b": {Calls: 500}}}
 	if got, err := Read(path); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
@@ -73,5 +73,23 @@ func TestAddLeavesOtherFilesAlone(t *testing.T) {
 func TestReadsFileSavedByAnEditor(t *testing.T) {
 	if got, err := Read(fileWith(t, "\ufeff{\"version\": 1,\r\n\"calls\": 3}\r\n")); err != nil || got.Calls != 3 {
 		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestReportNamesEveryTransport(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "new.json")
+	tcp, rdma := Session{Transport: "tcp"}, Session{Transport: "rdma"}
+	rdma.RDMA.Sends = 3
+	for _, step := range []struct {
+		sessions []Session
+		want     string
+		sends    uint64
+	}{{nil, "", 0}, {[]Session{tcp, tcp}, "tcp", 0}, {[]Session{rdma}, "rdma+tcp", 3}, {[]Session{rdma, tcp}, "rdma+tcp", 6}} {
+		if err := Add(path, nil, step.sessions...); err != nil {
+			t.Fatal(err)
+		}
+		if got, err := Read(path); err != nil || got.Transport != step.want || got.RDMA.Sends != step.sends {
+			t.Errorf("got %+v, %v; want %+v", got, err, step)
+		}
 	}
 }

@@ -240,6 +240,17 @@ type RcCreateUserObjectArgs struct {
 
 var RcCreateUserObject = &codec.Call{Number: 55, Name: "rcCreateUserObject", Service: true, Args: codec.Shape{Size: 24, Sites: []codec.Site{{Op: codec.NewHandle, Required: true, Kind: 16, Count: codec.Count{Fixed: 1}}}}, Params: []codec.Param{{Size: 8}, {Offset: 8, Size: 4}, {Offset: 12, Size: 4}, {Offset: 16, Size: 4}}}
 
+type RcListenRDMAArgs struct {
+}
+
+var RcListenRDMA = &codec.Call{Number: 80, Name: "rcListenRDMA", Service: true, Args: codec.Shape{}}
+
+type RcChooseTransportArgs struct {
+	Rdma int32
+}
+
+var RcChooseTransport = &codec.Call{Number: 81, Name: "rcChooseTransport", Queued: true, Service: true, Args: codec.Shape{Size: 4}, Params: []codec.Param{{Size: 4}}}
+
 type CuDeviceGetLuidArgs struct {
 	Luid           *byte
 	DeviceNodeMask *uint32
@@ -2039,6 +2050,8 @@ var byNumber = [...]*codec.Call{
 	53:  RcCaptureInfo,
 	54:  RcPrintGraph,
 	55:  RcCreateUserObject,
+	80:  RcListenRDMA,
+	81:  RcChooseTransport,
 	100: CuDeviceGetLuid,
 	101: CuDeviceGetExecAffinitySupport,
 	102: CuDeviceGetTexture1DLinearMaxWidth,

@@ -59,7 +59,7 @@ func TestRDMACallIsOneSendEachWay(t *testing.T) {
 	onEachRDMA(t, func(t *testing.T, client, worker *RDMA) {
 		const calls = 300
 		for i := range calls {
-			request := bytes.Repeat([]byte{byte(i)}, []int{32, 1000, 32 << 10}[i%3])
+			request := bytes.Repeat([]byte{byte(i)}, []int{32, 1000, 33_000}[i%3])
 			must(t, errors.Join(client.Send(request[:16], request[16:]), expect(worker, request)))
 			must(t, errors.Join(worker.Send(request[:32]), expect(client, request[:32])))
 		}
@@ -272,7 +272,7 @@ func TestRDMARefusesMessagesOutOfTurn(t *testing.T) {
 
 // Whatever messages arrive, reading them stays within the buffers.
 func FuzzRDMAMessages(f *testing.F) {
-	for _, h := range []header{{kind: inlineMessage, length: 8}, {kind: chunkMessage, length: 8000}, {kind: offerMessage, length: 5}, {kind: creditMessage, ringRead: 1}} {
+	for _, h := range []header{{kind: inlineMessage, length: 8}, {kind: chunkMessage, length: 2000}, {kind: offerMessage, length: 5}, {kind: creditMessage, ringRead: 1}} {
 		message := make([]byte, 40)
 		h.put(message)
 		f.Add(bytes.Repeat(message, 3))

@@ -32,8 +32,14 @@ func (g geometry) bytes() int { return 2 * (g.depth()*g.slotBytes + g.ringBytes)
 // chunkBytes lets the sender's copy, the wire and the receiver's copy work on different chunks at once.
 func (g geometry) chunkBytes() int { return min(g.ringBytes/4, 128<<10) }
 
-// ringSpace is what a chunk takes of the ring, so that the next starts on a cache line.
-func ringSpace(length uint32) uint64 { return (uint64(length) + 63) &^ 63 }
+// place returns the offset in the ring of the chunk that comes after so much space has been used, and how much has been
+// used after it. A chunk starts on a cache line, and is never split by the ring's end.
+func (g geometry) place(used uint64, length int) (offset int, after uint64) {
+	if offset = int(used % uint64(g.ringBytes)); offset+length > g.ringBytes {
+		offset, used = 0, used+uint64(g.ringBytes-offset)
+	}
+	return offset, used + uint64(length+63)&^63
+}
 
 // buffers is the registered memory of one end. The peer can reach only inRing.
 type buffers struct {

@@ -38,7 +38,7 @@ func (c *RDMA) arrive(slot, size int) error {
 	case inlineMessage, chunkMessage, offerMessage:
 		c.queue[c.messagesArrived%uint32(len(c.queue))] = arrival{h, slot}
 		if c.messagesArrived++; h.kind == chunkMessage {
-			c.ringArrived += ringSpace(h.length)
+			_, c.ringArrived = c.agreed.place(c.ringArrived, int(h.length))
 		}
 	case wantMessage, settleMessage:
 		c.answer = h
@@ -55,11 +55,12 @@ func (c *RDMA) allows(h header, size int) bool {
 	if h.kind.costsCredit() && (h.length == 0 || int(c.messagesArrived-c.messagesRead) == len(c.queue)) {
 		return false
 	}
-	switch ring := uint64(c.agreed.ringBytes); h.kind {
+	switch h.kind {
 	case inlineMessage:
 		return int(h.length) == size-headerBytes
 	case chunkMessage:
-		return c.ringArrived%ring+uint64(h.length) <= ring && c.ringArrived+uint64(h.length)-c.ringRead <= ring
+		_, after := c.agreed.place(c.ringArrived, int(h.length))
+		return int(h.length) <= c.agreed.chunkBytes() && after-c.ringRead <= uint64(c.agreed.ringBytes)
 	case wantMessage:
 		return c.offering && c.answer.kind == 0 && !c.isWorker && h.length > 0
 	case settleMessage:
@@ -107,7 +108,8 @@ func (c *RDMA) copyOut(m *arrival, p []byte) (int, error) {
 	if m.kind == inlineMessage {
 		ok = copySmall(p, c.buffers.inSlot(m.slot)[headerBytes+c.taken:][:len(p)])
 	} else {
-		chunk := c.buffers.inRing[c.ringRead%uint64(c.agreed.ringBytes):]
+		offset, _ := c.agreed.place(c.ringRead, int(m.length))
+		chunk := c.buffers.inRing[offset:]
 		c.mu.Unlock()
 		ok = copyToCaller(p, chunk[c.taken:][:len(p)])
 		c.mu.Lock()
@@ -129,7 +131,7 @@ func (c *RDMA) retire(m *arrival) {
 	case inlineMessage:
 		c.repost(m.slot)
 	case chunkMessage:
-		c.ringRead += ringSpace(m.length)
+		_, c.ringRead = c.agreed.place(c.ringRead, int(m.length))
 	}
 	c.messagesRead, c.taken = c.messagesRead+1, 0
 }

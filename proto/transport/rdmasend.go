@@ -171,18 +171,16 @@ func (c *RDMA) offer(b []byte, region verbs.Region) (taken int, err error) {
 
 // awaitRing waits for the next chunk's place in the ring, and returns that place and how much of left bytes it takes.
 func (c *RDMA) awaitRing(left int) (offset, n int, err error) {
-	size := uint64(c.agreed.ringBytes)
-	offset = int(c.ringWritten % size)
-	n = min(left, c.agreed.chunkBytes(), c.agreed.ringBytes-offset)
-	end := c.ringWritten + ringSpace(uint32(n))
-	return offset, n, c.await(func() bool { return end-min(c.peerRingRead, c.ringReusable) <= size })
+	n = min(left, c.agreed.chunkBytes())
+	offset, end := c.agreed.place(c.ringWritten, n)
+	return offset, n, c.await(func() bool { return end-min(c.peerRingRead, c.ringReusable) <= uint64(c.agreed.ringBytes) })
 }
 
 func (c *RDMA) writeChunk(source verbs.Span, offset int) error {
 	if err := c.awaitRoom(true); err != nil {
 		return err
 	}
-	c.ringWritten += ringSpace(source.Length)
+	_, c.ringWritten = c.agreed.place(c.ringWritten, int(source.Length))
 	place := verbs.Span{Address: c.peerRing.Address + uint64(offset), Key: c.peerRing.Key}
 	return c.post(header{kind: chunkMessage, length: source.Length}, verbs.Work{Local: source, Remote: place})
 }

@@ -1,5 +1,7 @@
 package wire
 
+import "rcuda/proto/transport"
+
 // Services whose answers vary in size send one of these as JSON, in Data frames ahead of their reply.
 
 // Description answers rcDescribe.
@@ -17,6 +19,12 @@ type HeldImage struct{ Size, Prefix uint64 }
 
 // Held marks an image of that size with this digest.
 func (d Digest) Held(size int) HeldImage { return HeldImage{uint64(size), Order.Uint64(d[:])} }
+
+// RDMAOffer answers rcListenRDMA.
+type RDMAOffer struct {
+	transport.Invitation
+	Refusal string // why there is no invitation
+}
 
 // Device is all about a card that does not change while a program runs.
 type Device struct {

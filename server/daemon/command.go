@@ -25,6 +25,7 @@ const maxSessions = 1 << 16
 
 type options struct {
 	listen, driver string
+	rdma           string
 	moduleCache    string
 	soft           softOptions
 	insecure       bool
@@ -57,6 +58,7 @@ prints "listening on HOST:PORT" on stdout. Its log goes to stderr. SIGINT or SIG
 	f.StringVar(&o.moduleCache, "module-cache", "1GiB", "keep up to `SIZE` of the modules that clients have sent; 0 keeps none")
 	f.IntVar(&o.owner, "owner", 0, "stop when this process and the server's other users have ended")
 	f.Lookup("owner").Hidden = true
+	cmd.PersistentFlags().StringVar(&o.rdma, "rdma", defaultRDMA(), "offer RDMA `WHERE`: on (at the address that each client connects to), off, or an IP address")
 	cmd.PersistentFlags().TextVar(&o.logLevel, "log-level", zapcore.InfoLevel, "log from `LEVEL` up: debug, info, warn or error")
 	cmd.AddCommand(o.workerCommand(), detachCommand())
 	cmd.SetHelpCommand(&cobra.Command{Hidden: true})
@@ -82,6 +84,9 @@ func (o *options) serve() error {
 	var ok bool
 	if o.limits.ModuleCache, ok = parseSize(o.moduleCache); !ok {
 		return fmt.Errorf("--module-cache %.40q: want a size such as 512MiB", o.moduleCache)
+	}
+	if _, err := o.rdmaAddress(); err != nil {
+		return err
 	}
 	if err := o.soft.export(); err != nil {
 		return err
@@ -113,6 +118,7 @@ func (o *options) serve() error {
 	if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
 		log.Warn("anyone who can reach this port can run code as this user, and traffic is not encrypted")
 	}
+	o.announceRDMA(log, listener.Addr())
 	fmt.Println("listening on", listener.Addr())
 	server.Serve(ctx, listener, server.Config{Worker: o.workers(library), Driver: driver, Version: install.Version(), Limits: o.limits, Log: log})
 	log.Info("stopped")

@@ -27,7 +27,7 @@ const (
 func (o *options) workers(library string) func(session uint64) *exec.Cmd {
 	return func(session uint64) *exec.Cmd {
 		// This path keeps meaning the running version after an upgrade has replaced the file.
-		cmd := exec.Command("/proc/self/exe", "worker", "--log-level", o.logLevel.String(), "--session", strconv.FormatUint(session, 10), library)
+		cmd := exec.Command("/proc/self/exe", "worker", "--log-level", o.logLevel.String(), "--rdma", o.rdma, "--session", strconv.FormatUint(session, 10), library)
 		cmd.Args[0] = os.Args[0]
 		cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
 		if o.owner != 0 { // through a pipe, so that only the supervisor holds the owner's stderr
@@ -80,7 +80,11 @@ func (o *options) work(session uint64, library string) error {
 		return err
 	}
 	log := newLogger(stderr, o.logLevel).With(zap.Uint64("session", session))
-	if err := child.Serve(supervisor, library, log); err != nil {
+	rdmaAddress, err := o.rdmaAddress()
+	if err != nil {
+		return err
+	}
+	if err := child.Serve(supervisor, library, rdmaAddress, log); err != nil {
 		log.Fatal("the worker gave up", zap.Error(err))
 	}
 	return nil

@@ -57,6 +57,8 @@ func (x *executor) closeContext(a *calls.RcCloseContextArgs) cu.CUresult {
 	}
 	x.abandonLandings(context)
 	x.closeTwinsOf(context)
+	state.uploads.unpin(x)
+	state.downloads.unpin(x)
 	if result := x.bind(nil); result != 0 {
 		return result
 	}

@@ -31,6 +31,8 @@ func init() {
 		53:  bind((*executor).captureInfo),
 		54:  bind((*executor).printGraph),
 		55:  bind((*executor).createUserObject),
+		80:  bind((*executor).listenRDMA),
+		81:  bind((*executor).chooseTransport),
 		651: bind((*executor).launchTogether),
 		715: bind((*executor).setLevelBias),
 		716: bind((*executor).setLevelClamp),

@@ -28,7 +28,8 @@ type staging struct {
 	current  *block
 	spare    []*block
 	blocks   int
-	inFlight []piece // to be reused when their events have happened
+	pinned   [][]byte // every block
+	inFlight []piece  // to be reused when their events have happened
 	events   []cu.CUevent
 }
 
@@ -92,6 +93,8 @@ func (s *staging) grow(x *executor) cu.CUresult {
 	s.mu.Lock()
 	if result == 0 {
 		s.blocks, s.spare = s.blocks+1, append(s.spare, &block{data: abi.Bytes(address, blockBytes)})
+		s.pinned = append(s.pinned, abi.Bytes(address, blockBytes))
+		x.fabric.conn.Load().Pin(abi.Bytes(address, blockBytes))
 	}
 	return result
 }

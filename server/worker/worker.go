@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -31,6 +32,8 @@ type Config struct {
 	Attached <-chan transport.Conn // further connections of the same client
 	Modules  *modules.Client       // may be nil
 	Log      *zap.Logger
+	// RDMAAddress says where to offer RDMA to a session that arrived at an address. It is nil if RDMA is turned off.
+	RDMAAddress func(arrivedAt netip.Addr) (netip.Addr, error)
 	// KeepOutput leaves descriptors 1 and 2 alone, for a session that shares its process. Otherwise what the driver
 	// prints on them goes to the client.
 	KeepOutput bool
@@ -49,6 +52,7 @@ type session struct {
 	lateIn    handle.ID
 
 	functions [calls.Count]uintptr
+	fabric    fabric
 	relay     relay
 	objects   objects
 	landings  landings
@@ -57,6 +61,7 @@ type session struct {
 	output    *output
 
 	sending sync.Mutex
+	out     transport.Conn // Conn, until the session moves to RDMA
 	frame   []byte
 	vector  [2][]byte
 }
@@ -64,7 +69,7 @@ type session struct {
 // Serve runs a session until its client has gone. Calls may still be running in the driver when it returns, and nothing
 // is freed: the process is expected to exit.
 func Serve(config Config) error {
-	s := &session{Config: config, ended: make(chan error, 1), reader: wire.NewReader(config.Conn)}
+	s := &session{Config: config, out: config.Conn, ended: make(chan error, 1), reader: wire.NewReader(config.Conn)}
 	for number := range s.functions {
 		if call := calls.ByNumber(uint16(number)); call != nil && !call.Service {
 			s.functions[number] = s.Driver.Function(call.Name)
@@ -80,6 +85,7 @@ func Serve(config Config) error {
 	s.startRelay()
 	go s.serveAttached()
 	err := <-s.ended
+	s.closeRDMA()
 	_ = s.Conn.Close()
 	s.over.Store(true)
 	s.relay.wake()
@@ -125,7 +131,7 @@ func (s *session) flush() {
 // write sends the waiting frames, and then the last one's body. The sending lock is held.
 func (s *session) write(body []byte) {
 	s.vector = [2][]byte{s.frame, body}
-	if err := s.Conn.Send(s.vector[:]...); err != nil {
+	if err := s.out.Send(s.vector[:]...); err != nil {
 		s.end(err)
 	}
 	s.frame, s.vector = s.frame[:0], [2][]byte{}

@@ -1,0 +1,50 @@
+package daemon
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"rcuda/server/fabric"
+)
+
+// defaultRDMA follows the original rCUDA, whose server reads RCUDAPROTO too.
+func defaultRDMA() string {
+	if strings.EqualFold(fromEnv("RCUDAPROTO", ""), "TCP") {
+		return fromEnv("RCUDA_RDMA", "off")
+	}
+	return fromEnv("RCUDA_RDMA", "on")
+}
+
+// rdmaAddress is nil if RDMA is off.
+func (o *options) rdmaAddress() (func(arrivedAt netip.Addr) (netip.Addr, error), error) {
+	setting, err := fabric.Parse(o.rdma)
+	if err != nil {
+		return nil, fmt.Errorf("--rdma %.80q: %w", o.rdma, err)
+	}
+	if setting.Off {
+		return nil, nil
+	}
+	return setting.Offer, nil
+}
+
+// announceRDMA logs what sessions will be offered, where one address settles that. A port may still come up later.
+func (o *options) announceRDMA(log *zap.Logger, listening net.Addr) {
+	setting, _ := fabric.Parse(o.rdma) // serve has checked it
+	address := setting.Address
+	if !address.IsValid() {
+		address = listening.(*net.TCPAddr).AddrPort().Addr().Unmap()
+	}
+	if setting.Off || address.IsUnspecified() || address.IsLoopback() {
+		return
+	}
+	switch port, err := fabric.Locate(address); {
+	case err == nil:
+		log.Info("offering RDMA, which is not encrypted", zap.Stringer("address", address), zap.Stringer("device", port))
+	case setting.Address.IsValid():
+		log.Warn("cannot offer RDMA at present", zap.Error(err))
+	}
+}
