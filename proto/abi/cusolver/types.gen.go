@@ -3,6 +3,16 @@
 // Package cusolver holds the types and constants of cuSOLVER, under NVIDIA's names and with C's layouts.
 package cusolver
 
+type CsrcholInfoHost_t uintptr
+
+type CsrcholInfo_t uintptr
+
+type CsrluInfoHost_t uintptr
+
+type CsrqrInfoHost_t uintptr
+
+type CsrqrInfo_t uintptr
+
 type CusolverAlgMode_t uint32
 
 const (
@@ -115,6 +125,56 @@ const (
 	CUSOLVER_C_TF32 CusolverPrecType_t = 1217
 	CUSOLVER_C_AP   CusolverPrecType_t = 1218
 )
+
+type CusolverRfFactorization_t uint32
+
+const (
+	CUSOLVERRF_FACTORIZATION_ALG0 CusolverRfFactorization_t = 0
+	CUSOLVERRF_FACTORIZATION_ALG1 CusolverRfFactorization_t = 1
+	CUSOLVERRF_FACTORIZATION_ALG2 CusolverRfFactorization_t = 2
+)
+
+type CusolverRfHandle_t uintptr
+
+type CusolverRfMatrixFormat_t uint32
+
+const (
+	CUSOLVERRF_MATRIX_FORMAT_CSR CusolverRfMatrixFormat_t = 0
+	CUSOLVERRF_MATRIX_FORMAT_CSC CusolverRfMatrixFormat_t = 1
+)
+
+type CusolverRfNumericBoostReport_t uint32
+
+const (
+	CUSOLVERRF_NUMERIC_BOOST_NOT_USED CusolverRfNumericBoostReport_t = 0
+	CUSOLVERRF_NUMERIC_BOOST_USED     CusolverRfNumericBoostReport_t = 1
+)
+
+type CusolverRfResetValuesFastMode_t uint32
+
+const (
+	CUSOLVERRF_RESET_VALUES_FAST_MODE_OFF CusolverRfResetValuesFastMode_t = 0
+	CUSOLVERRF_RESET_VALUES_FAST_MODE_ON  CusolverRfResetValuesFastMode_t = 1
+)
+
+type CusolverRfTriangularSolve_t uint32
+
+const (
+	CUSOLVERRF_TRIANGULAR_SOLVE_ALG1 CusolverRfTriangularSolve_t = 1
+	CUSOLVERRF_TRIANGULAR_SOLVE_ALG2 CusolverRfTriangularSolve_t = 2
+	CUSOLVERRF_TRIANGULAR_SOLVE_ALG3 CusolverRfTriangularSolve_t = 3
+)
+
+type CusolverRfUnitDiagonal_t uint32
+
+const (
+	CUSOLVERRF_UNIT_DIAGONAL_STORED_L  CusolverRfUnitDiagonal_t = 0
+	CUSOLVERRF_UNIT_DIAGONAL_STORED_U  CusolverRfUnitDiagonal_t = 1
+	CUSOLVERRF_UNIT_DIAGONAL_ASSUMED_L CusolverRfUnitDiagonal_t = 2
+	CUSOLVERRF_UNIT_DIAGONAL_ASSUMED_U CusolverRfUnitDiagonal_t = 3
+)
+
+type CusolverSpHandle_t uintptr
 
 type CusolverStatus_t uint32
 

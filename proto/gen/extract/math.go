@@ -16,12 +16,13 @@ import (
 
 var mathHeaders = map[string]string{
 	"cublas": "cublas.h", "cublaslt": "cublasLt.h", "cufft": "cufftXt.h", "curand": "curand.h", "cusparse": "cusparse.h",
-	"cusolver": "cusolverDn.h", "cudnn": "cudnn.h",
+	"cusolver": "cusolverDn.h cusolverSp_LOWLEVEL_PREVIEW.h cusolverRf.h", "cudnn": "cudnn.h",
 }
 
 // MathUnit is C that declares a math library's functions, given the headers that Gather has prepared.
 func MathUnit(m *api.MathLibrary) string {
-	return "#include <stdbool.h>\ntypedef unsigned short __half, __nv_bfloat16;\n#define CUBLASAPI\n#include <" + mathHeaders[m.Name] + ">\n"
+	return "#include <stdbool.h>\ntypedef unsigned short __half, __nv_bfloat16;\n#define CUBLASAPI\n#include <" +
+		strings.ReplaceAll(mathHeaders[m.Name], " ", ">\n#include <") + ">\n"
 }
 
 // forCPlusPlus starts a run of prototypes that take half-precision numbers, which only C++ is shown.
