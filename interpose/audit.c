@@ -6,49 +6,62 @@
 #include <link.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define EXPORT __attribute__((visibility("default")))
 
 // Names that begin with a prefix, such as libcuda.so.580.65, load the file of that SONAME beside this one.
-static struct {
-	const char *prefix;
-	char path[PATH_MAX];
-} libraries[3];
+static const struct {
+	const char *prefix, *soname;
+} libraries[] = {
+	{"libcuda.so", "libcuda.so.1"},
+	{"libcudart.so.12", "libcudart.so.12"},
+	{"libcudart.so.13", "libcudart.so.13"},
+#define SONAME(name) {#name, #name},
+#define FUNCTION(...)
+#include "libraries.gen.h"
+};
 
+enum { LIBRARIES = sizeof libraries / sizeof *libraries };
+
+static char origin[PATH_MAX];
 static const struct link_map *preloaded;
 static void (*redirect)(const struct link_map *);
 
 EXPORT unsigned la_version(unsigned version)
 {
-	static const char *const names[][2] = {
-		{"libcuda.so", "libcuda.so.1"},
-		{"libcudart.so.12", "libcudart.so.12"},
-		{"libcudart.so.13", "libcudart.so.13"},
-	};
 	Dl_info info;
 	void *self;
-	char origin[PATH_MAX];
 	if (!dladdr1(libraries, &info, &self, RTLD_DL_LINKMAP) || dlinfo(self, RTLD_DI_ORIGIN, origin) != 0)
 		return 0;
-	for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
-		libraries[i].prefix = names[i][0];
-		if (snprintf(libraries[i].path, PATH_MAX, "%s/%s", origin, names[i][1]) >= PATH_MAX)
-			return 0;
-	}
 	return version < LAV_CURRENT ? version : LAV_CURRENT;
+}
+
+// ours returns the path of the library that stands in for a file, or NULL.
+static char *ours(const char *file)
+{
+	static char paths[LIBRARIES][PATH_MAX];
+	for (size_t i = 0; i < LIBRARIES; i++) {
+		size_t length = strlen(libraries[i].prefix);
+		if (strncmp(file, libraries[i].prefix, length) == 0 && (file[length] == '\0' || file[length] == '.'))
+			return snprintf(paths[i], PATH_MAX, "%s/%s", origin, libraries[i].soname) < PATH_MAX ? paths[i] : NULL;
+	}
+	return NULL;
 }
 
 EXPORT char *la_objsearch(const char *name, uintptr_t *cookie, unsigned flag)
 {
 	(void)cookie;
-	const char *file = basename(name);
-	for (size_t i = 0; flag == LA_SER_ORIG && i < sizeof libraries / sizeof *libraries; i++) {
-		size_t length = strlen(libraries[i].prefix);
-		if (strncmp(file, libraries[i].prefix, length) == 0 && (file[length] == '\0' || file[length] == '.'))
-			return libraries[i].path;
-	}
-	return (char *)name;
+	static char target[PATH_MAX];
+	const char *file = basename(name), *suffix = strrchr(file, '.');
+	if (strncmp(file, "libcu", 5) != 0)
+		return (char *)name;
+	char *path = flag == LA_SER_ORIG ? ours(file) : NULL;
+	// A name without a version, such as /usr/local/cuda/lib64/libcublas.so, is a link that leads to one.
+	if (!path && file != name && suffix && strcmp(suffix, ".so") == 0 && realpath(name, target))
+		path = ours(basename(target));
+	return path ? path : (char *)name;
 }
 
 // The loader calls this when an object is mapped, before it is relocated and before its constructors run.

@@ -6,10 +6,14 @@ CLIENT_OBJ := $(BUILD)/obj/interpose
 CLIENT_DEPS := $(wildcard interpose/*.h) interpose/core/bridge.h interpose/build.mk
 CLIENT_CC = $(CC) $(CFLAGS) -D_GNU_SOURCE -fPIC -fvisibility=hidden
 CLIENT_LINK = $(CLIENT_CC) -shared $(LDFLAGS) -Wl,-z,now,-z,relro,-z,nodelete -o $@
-CLIENT_PARTS := $(patsubst %,$(CLIENT_OBJ)/%.o,calls errors forward.gen launch lookup process redirect registry symbols)
+CLIENT_PARTS := $(patsubst %,$(CLIENT_OBJ)/%.o,calls errors forward.gen launch libraries lookup process redirect registry symbols)
+
+# The math libraries, and the names without a version, which link to the newest.
+MATH_SONAMES := $(shell sed -n 's/^SONAME(\(.*\))$$/\1/p' interpose/libraries.gen.h)
+MATH_LINKS := $(sort $(basename $(MATH_SONAMES)))
 
 LIBS += $(BUILD)/lib/librcuda.so $(addprefix $(CLIENT_DIR)/,librcuda-core.so librcuda-audit.so \
-	libcuda.so.1 libcuda.so libcudart.so.12 libcudart.so.13 libcudart.so)
+	libcuda.so.1 libcuda.so libcudart.so.12 libcudart.so.13 libcudart.so $(MATH_SONAMES) $(MATH_LINKS))
 
 $(CLIENT_DIR) $(CLIENT_OBJ):
 	mkdir -p $@
@@ -27,14 +31,24 @@ $(CLIENT_OBJ)/name-%: | $(CLIENT_OBJ)
 # Needing these names makes the dynamic loader answer a later dlopen of any of them with our library.
 CLIENT_NAMES := $(addprefix $(CLIENT_OBJ)/name-,libcudart.so.13 libcudart.so.12 libcuda.so)
 
+$(CLIENT_OBJ)/librcuda.map: interpose/librcuda.map interpose/libraries.gen.h | $(CLIENT_OBJ)
+	{ cat $<; printf '%s {};\n' $(MATH_SONAMES); } >$@
+
 # $$ORIGIN is the second directory when the library is loaded through the link libcuda.so.1.
-$(BUILD)/lib/librcuda.so: $(CLIENT_PARTS) $(CLIENT_NAMES) interpose/librcuda.map | $(CLIENT_DIR)
+$(BUILD)/lib/librcuda.so: $(CLIENT_PARTS) $(CLIENT_NAMES) $(CLIENT_OBJ)/librcuda.map | $(CLIENT_DIR)
 	$(CLIENT_LINK) $(CLIENT_PARTS) -Wl,--no-as-needed $(CLIENT_NAMES) \
-		-Wl,-soname,libcuda.so.1,--version-script,interpose/librcuda.map,-z,defs,-z,initfirst,-e,redirect \
+		-Wl,-soname,libcuda.so.1,--version-script,$(CLIENT_OBJ)/librcuda.map,-z,defs,-z,initfirst,-e,redirect \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/rcuda:$$ORIGIN'
 
 $(CLIENT_DIR)/libcudart.so.%: interpose/symbols.S $(BUILD)/lib/librcuda.so
 	$(CLIENT_LINK) -nostdlib -DSHIM=$* $^ -Wl,-soname,$(@F),--default-symver,--disable-new-dtags,-rpath,'$$ORIGIN'
+
+$(addprefix $(CLIENT_DIR)/,$(MATH_SONAMES)): interpose/libraries.S $(BUILD)/lib/librcuda.so
+	$(CLIENT_LINK) -nostdlib -DSHIM=$(@F) $< -Wl,--no-as-needed $(BUILD)/lib/librcuda.so \
+		-Wl,-soname,$(@F),--default-symver,--disable-new-dtags,-rpath,'$$ORIGIN'
+
+$(addprefix $(CLIENT_DIR)/,$(MATH_LINKS)): | $(addprefix $(CLIENT_DIR)/,$(MATH_SONAMES))
+	ln -sf $(lastword $(filter $(@F).%,$(MATH_SONAMES))) $@
 
 $(CLIENT_DIR)/libcuda.so.1 $(CLIENT_DIR)/libcuda.so: | $(BUILD)/lib/librcuda.so
 	ln -sf ../librcuda.so $@

@@ -101,6 +101,28 @@ static bool is_compiler(const Dl_info *object)
 	return found;
 }
 
+// about_library explains the failure of one of NVIDIA's own libraries, and returns NULL for any other object.
+static const char *about_library(const char *path)
+{
+	static const char *const replaced[] = {
+#define SONAME(name) #name,
+#define FUNCTION(...)
+#include "libraries.gen.h"
+	};
+	static const char *const others[] = {
+		"libnccl", "libnpp", "libnvjpeg", "libnvtiff", "libcupti", "libcufile", "libcufftw", "libcusolverMg", "libcusparseLt",
+		"libcudss", "libcutensor", "libnvshmem", "libnvblas", "libnvcomp", "libnvinfer", "libcustatevec",
+	};
+	const char *file = basename(path);
+	for (size_t i = 0; i < sizeof replaced / sizeof *replaced; i++)
+		if (strncmp(file, replaced[i], strlen(replaced[i])) == 0)
+			return "rcuda has a replacement for it, which `rcuda run` loads in its place";
+	for (size_t i = 0; i < sizeof others / sizeof *others; i++)
+		if (strncmp(file, others[i], strlen(others[i])) == 0)
+			return "rcuda does not forward it";
+	return NULL;
+}
+
 // NVIDIA's own runtime cannot start without these tables, so this is where one that escaped us shows itself.
 int serve_cuGetExportTable(const void **table)
 {
@@ -111,14 +133,17 @@ int serve_cuGetExportTable(const void **table)
 	Dl_info info = {.dli_fname = "the program"};
 	void *object = NULL;
 	dladdr1(__builtin_return_address(0), &info, &object, RTLD_DL_LINKMAP);
-	const char *reason = object ? why_not_redirected(object) : NULL;
+	const char *library = about_library(info.dli_fname);
+	const char *reason = object && !library ? why_not_redirected(object) : library;
 	if (object && !reason && is_compiler(&info))
 		return ERROR_NOT_SUPPORTED;
 	const void *caller = reason ? object : (void *)callers;
 	for (size_t i = 0; i < sizeof callers / sizeof *callers; i++) {
 		const void *known = NULL;
 		if (atomic_compare_exchange_strong(&callers[i], &known, caller)) {
-			if (reason)
+			if (library)
+				say("%s is NVIDIA's own library, which cannot use a remote GPU: %s", info.dli_fname, library);
+			else if (reason)
 				say("%s holds NVIDIA's own CUDA runtime, which cannot use a remote GPU: %s", info.dli_fname, reason);
 			else
 				say("cuGetExportTable is not supported: it hands out NVIDIA's private interfaces");

@@ -96,7 +96,8 @@ func (x *exchange) run(r *remote, call *codec.Call, args unsafe.Pointer) cu.CUre
 	others := liveThreads.Load() > 1
 	queue = queue && !world.blocking && (!waits || !others && x.server.undelivered.Load() == 0)
 	// Nearly anything can break the rules of a capture, and should say so at once.
-	queue = queue && (x.server.captures.Load() == 0 || call == calls.RcLaunch && x.stream.capturing())
+	queue = queue && (x.server.captures.Load() == 0 || call == calls.RcLaunch && x.stream.capturing() ||
+		call.Library && (x.stream == nil || x.stream.capturing()))
 	// This one is also made in the background, where a late error in place of its reply would be lost.
 	queue = queue || call == calls.RcAwaitPushes
 	if hooksWaiting.Load() > 0 {
@@ -197,7 +198,7 @@ func (x *exchange) await(call *codec.Call) cu.CUresult {
 	if result.Sticky() && x.subject != nil {
 		x.subject.fault.Store(uint32(result))
 	}
-	if result == 0 || len(body) > 0 {
+	if !call.Library && (result == 0 || len(body) > 0) {
 		if err := x.encoder.Reply(body, (*incoming)(x)); err != nil {
 			return linkResult(x.server.link.Fail(fmt.Errorf("%s: %w", call.Name, err)))
 		}
@@ -211,8 +212,9 @@ func (x *exchange) late(h wire.Header, body []byte) cu.CUresult {
 	if result == 0 || call == nil || len(body) != 8 {
 		return linkResult(x.server.link.Fail(codec.ErrMalformed))
 	}
+	result, name := lateResult(h.Call, result)
 	if x.thread.wasLate = true; !result.Sticky() {
-		Warn("a queued call (%s) failed on the server with %v; RCUDA_BLOCKING=1 makes such a call fail at once", call.Name, result)
+		Warn("a queued call (%s) failed on the server with %v; RCUDA_BLOCKING=1 makes such a call fail at once", call.Name, name)
 	} else if c, _ := stateOf[context](handle.Context, wire.Order.Uint64(body)); c != nil {
 		c.fault.Store(uint32(result))
 	}

@@ -49,6 +49,9 @@ func (s *stream) isIdle() bool {
 // noteWork follows a call that has been sent. One that it does not know may have put work in its stream, or in any stream
 // if it names none, and may record the events that it names at any later time.
 func (x *exchange) noteWork(call *codec.Call) {
+	if call.Library && x.stream == nil {
+		return // the call table says which of these are work
+	}
 	switch call {
 	case calls.CuStreamSynchronize, calls.CuStreamQuery, calls.CuCtxSynchronize, calls.RcSettle, calls.RcDownload, calls.RcRefresh,
 		calls.CuMemGetInfo_v2, calls.CuEventCreate, calls.CuEventDestroy_v2, calls.CuEventSynchronize, calls.CuEventQuery,

@@ -26,6 +26,7 @@ type Thread struct {
 	wasLate   bool // see insist
 	sharing   bool // see meanwhile
 	launch    launchScratch
+	library   libraryScratch
 	download  flatReceiver
 }
 

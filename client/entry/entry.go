@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"rcuda/client/driver"
+	"rcuda/client/library"
 	"rcuda/client/runtime"
 	"rcuda/proto/abi/cu"
 	"rcuda/proto/abi/cudart"
@@ -35,7 +36,8 @@ func init() {
 type Thread struct {
 	driver  *driver.Thread
 	runtime *runtime.Thread
-	export  *export // the call in progress
+	math    *library.Thread // nil until it calls a math library
+	export  *export         // the call in progress
 }
 
 // NewThread starts a thread with no current context and no last error.
@@ -45,10 +47,22 @@ func NewThread() *Thread {
 }
 
 // Call serves one export. args is an array of pointers to its arguments, and its return value is stored at result.
+// A math library's export passes its registers instead.
 func (t *Thread) Call(index uint32, args *unsafe.Pointer, result unsafe.Pointer) {
+	if index >= library.FirstCode {
+		t.callLibrary(index, (*library.Frame)(unsafe.Pointer(args)))
+		return
+	}
 	t.export = &table[index]
 	t.driver.Enter(meters[index], t.export.perThread)
 	t.export.serve(t, args, result)
+}
+
+func (t *Thread) callLibrary(code uint32, frame *library.Frame) {
+	if t.math == nil {
+		t.math = library.NewThread(t.driver, t.runtime)
+	}
+	t.math.Serve(code, frame)
 }
 
 // InitModule serves __cudaInitModule: it gives a registered image's managed variables their addresses.
@@ -61,7 +75,12 @@ func (t *Thread) InitModule(id uintptr) bool {
 func (t *Thread) Fail(r cu.CUresult) { t.runtime.Record(r) }
 
 // Exit releases what the thread holds.
-func (t *Thread) Exit() { t.driver.Exit() }
+func (t *Thread) Exit() {
+	if t.math != nil {
+		t.math.Exit()
+	}
+	t.driver.Exit()
+}
 
 type arguments = *unsafe.Pointer
 

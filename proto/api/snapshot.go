@@ -8,7 +8,7 @@ import (
 	"sort"
 )
 
-//go:embed snapshot/*.json calls/*.calls
+//go:embed snapshot/*.json calls/*.calls calls/*/*.calls
 var files embed.FS
 
 // The libraries in the snapshot.

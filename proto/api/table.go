@@ -165,8 +165,8 @@ func (a *API) addRow(place, line string) error {
 	row := &Row{Place: place, Class: Class(m[2]), Name: m[3], Service: m[4] != "", Flags: map[string]bool{}, Notes: map[string]string{}}
 	if m[1] != "-" {
 		number, err := strconv.ParseUint(m[1], 10, 16)
-		if err != nil || number == 0 {
-			return fmt.Errorf("call number %s is not between 1 and 65535", m[1])
+		if err != nil || number == 0 || number >= firstMathNumber {
+			return fmt.Errorf("call number %s is not between 1 and %d", m[1], firstMathNumber-1)
 		}
 		row.Number = int(number)
 	}

@@ -26,6 +26,7 @@ type Call struct {
 	Waits   bool // the driver may wait for the device
 	Always  bool // outputs are valid even if the call fails
 	Service bool // the worker implements it; any other call goes to the driver's function of that name
+	Library bool // it is a math library's, which package libcall describes
 	Args    Shape
 	Params  []Param
 }

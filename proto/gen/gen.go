@@ -84,5 +84,6 @@ var emitters = []func(*api.API, *output) error{
 	emitSoftGPU,
 	emitSoftLibraries,
 	emitServices,
+	emitMath,
 	emitCoverage,
 }

@@ -44,7 +44,7 @@ var qualifier = regexp.MustCompile(`\b([a-z]+)\.[A-Z]`)
 func (f *file) goSource(a *api.API, name string, body *file) {
 	paths := map[string]string{
 		"unsafe": "unsafe", "cu": "rcuda/proto/abi/cu", api.CommonPackage: "rcuda/proto/abi/" + api.CommonPackage,
-		"calls": "rcuda/proto/calls",
+		"libcall": "rcuda/proto/libcall",
 	}
 	for _, m := range a.Math {
 		paths[m.Name] = "rcuda/proto/abi/" + m.Name

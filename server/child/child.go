@@ -108,5 +108,5 @@ func Serve(supervisor *handoff.Supervisor, library string, rdmaAddress func(neti
 			}
 		}
 	}()
-	return worker.Serve(worker.Config{Driver: driver, Conn: conn, Attached: attached, RDMAAddress: rdmaAddress, Modules: modules.NewClient(supervisor.Modules), Log: log})
+	return worker.Serve(worker.Config{Driver: driver, Libraries: mathLibraries(library), Conn: conn, Attached: attached, RDMAAddress: rdmaAddress, Modules: modules.NewClient(supervisor.Modules), Log: log})
 }

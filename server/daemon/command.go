@@ -27,6 +27,7 @@ type options struct {
 	listen, driver string
 	rdma           string
 	moduleCache    string
+	libraryPath    []string
 	soft           softOptions
 	insecure       bool
 	limits         server.Limits
@@ -52,6 +53,7 @@ prints "listening on HOST:PORT" on stdout. Its log goes to stderr. SIGINT or SIG
 	f := cmd.Flags()
 	f.StringVar(&o.listen, "listen", "127.0.0.1:8308", "listen on `HOST:PORT`; port 0 picks a free one")
 	f.StringVar(&o.driver, "driver", fromEnv("RCUDA_DRIVER", gpus.Auto), "the `DRIVER`: auto (NVIDIA's if installed, else soft), soft (the software GPU) or a path")
+	f.StringArrayVar(&o.libraryPath, "library-path", nil, "look for NVIDIA's math libraries in `DIR` first; may be repeated")
 	o.soft.register(cmd)
 	f.BoolVar(&o.insecure, "insecure", false, "allow listening beyond loopback, although clients are not authenticated")
 	f.IntVar(&o.limits.Sessions, "max-sessions", o.limits.Sessions, "refuse sessions beyond `N` at once")
@@ -86,6 +88,9 @@ func (o *options) serve() error {
 		return fmt.Errorf("--module-cache %.40q: want a size such as 512MiB", o.moduleCache)
 	}
 	if _, err := o.rdmaAddress(); err != nil {
+		return err
+	}
+	if err := exportLibraryPath(o.libraryPath); err != nil {
 		return err
 	}
 	if err := o.soft.export(); err != nil {

@@ -25,6 +25,8 @@ type executor struct {
 	words   []uintptr
 	reply   []byte
 
+	registers native.Registers
+
 	config cu.CUlaunchConfig // of a Launch frame
 
 	// The call in progress.
@@ -144,6 +146,9 @@ func (x *executor) invoke(call *codec.Call, args []byte) cu.CUresult {
 	}
 	if call.Service {
 		return services[call.Number](x, unsafe.Pointer(unsafe.SliceData(args)))
+	}
+	if call.Library {
+		return x.invokeLibrary(calls.InLibrary(call.Number), args)
 	}
 	x.words = call.Words(x.words[:0], args)
 	return x.Invoke(call.Name, x.functions[call.Number], x.words)

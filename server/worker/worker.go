@@ -34,6 +34,8 @@ type Config struct {
 	Log      *zap.Logger
 	// RDMAAddress says where to offer RDMA to a session that arrived at an address. It is nil if RDMA is turned off.
 	RDMAAddress func(arrivedAt netip.Addr) (netip.Addr, error)
+	// Libraries loads a math library.
+	Libraries func(soname string) (*native.Library, error)
 	// KeepOutput leaves descriptors 1 and 2 alone, for a session that shares its process. Otherwise what the driver
 	// prints on them goes to the client.
 	KeepOutput bool
@@ -58,6 +60,7 @@ type session struct {
 	landings  landings
 	callbacks callbacks
 	twins     twins
+	libraries libraries
 	output    *output
 
 	sending sync.Mutex

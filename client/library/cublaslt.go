@@ -1,0 +1,3 @@
+package library
+
+type ltThread struct{}
