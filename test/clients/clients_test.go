@@ -79,3 +79,19 @@ func (c *client) unittest(t *testing.T, file string) {
 	}
 	t.Log("\n", r.Stderr)
 }
+
+// wantRoundTripsPerStep compares a short run with a longer one, which leaves out the cost of starting.
+func (c *client) wantRoundTripsPerStep(t *testing.T, most uint64, run func(steps int) harness.Result) {
+	t.Helper()
+	const few, more = 10, 30
+	short, long := run(few).Stats, run(few+more).Stats
+	t.Logf("%d round trips for %d steps, and %d for %d", short.RoundTrips, few, long.RoundTrips, few+more)
+	if long.RoundTrips > short.RoundTrips+most*more {
+		t.Errorf("want at most %d a step", most)
+		for name, counts := range long.Functions {
+			if before := short.Functions[name].RoundTrips; counts.RoundTrips != before {
+				t.Logf("%s: %d, then %d", name, before, counts.RoundTrips)
+			}
+		}
+	}
+}

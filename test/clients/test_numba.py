@@ -7,7 +7,7 @@ import unittest
 import warnings
 
 import numpy as np
-from numba import cuda, float32, int32
+from numba import cuda, float32, guvectorize, int32, vectorize
 from numba.core.errors import NumbaPerformanceWarning
 from numba.cuda import random
 from numpy.testing import assert_allclose, assert_array_equal
@@ -101,7 +101,7 @@ class Kernels(unittest.TestCase):
                 raise ValueError("negative")
 
         check[1, 4](np.array([1, 2, 3, 4]))
-        with self.assertRaisesRegex(ValueError, r"tid=\[2, 0, 0\].*negative"):
+        with self.assertRaisesRegex(ValueError, r"tid=\[0, 0, 2\].*negative"):
             check[1, 4](np.array([1, 2, -3, 4]))
 
     def test_linked_cuda_source(self):
@@ -117,8 +117,6 @@ class Kernels(unittest.TestCase):
         assert_array_equal(x, np.arange(32) ** 3)
 
     def test_ufuncs_and_reductions(self):
-        from numba import guvectorize, vectorize
-
         @vectorize(["float32(float32, float32)"], target="cuda")
         def hypot(a, b):
             return math.sqrt(a * a + b * b)
@@ -131,7 +129,7 @@ class Kernels(unittest.TestCase):
                 out[i] = total
 
         x = rng.random((50, 30), np.float32)
-        assert_allclose(hypot(x, x[0]), np.hypot(x, x[0]), rtol=1e-6)
+        assert_allclose(hypot(x, x[:1]), np.hypot(x, x[:1]), rtol=1e-6)
         assert_allclose(running(x), x.cumsum(1), rtol=1e-6)
         self.assertEqual(cuda.reduce(lambda a, b: a + b)(np.arange(20_000)), 19_999 * 10_000)
 
