@@ -110,7 +110,7 @@ func (t *Thread) alive() (*context, *life, cu.CUresult) {
 
 func (t *Thread) open(c *context, affinity *cu.CUexecAffinityParam, affinities int32) cu.CUresult {
 	l := &life{heap: newHeap(c.device), managed: newHeap(c.device)}
-	l.heap.decompressible = c.device.canDecompress()
+	l.heap.decompressible, l.heap.keepsSpare = c.device.canDecompress(), true
 	var id cu.CUcontext
 	result := t.on(c.device.server).rcOpenContext(&id, c.device.ordinal, truth(c.primary), c.flagsToSend(c.flags.Load()), affinity, affinities, &l.priorities[0])
 	if result == 0 {

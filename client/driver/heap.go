@@ -16,10 +16,12 @@ const allocationAlign = 512
 type heap struct {
 	device         *device
 	decompressible bool // the device's decompression engine can use it
+	keepsSpare     bool // it has no pool above it to keep freed memory
 
 	mu     sync.Mutex
 	free   extent.Free // in shared chunks, grouped by their start
 	chunks map[uint64]*chunk
+	spare  *chunk // shared and empty: a loop that allocates and frees would otherwise wait for a new one each time
 	access map[*device]cu.CUmemAccess_flags
 	peers  []*context // that have enabled peer access to the heap's context
 }
@@ -107,7 +109,11 @@ func (t *Thread) allocate(h *heap, size uint64) (uint64, *chunk, cu.CUresult) {
 	}
 	for {
 		if start, group, ok := h.free.Take(size); ok {
-			return start, h.chunks[group], 0
+			k := h.chunks[group]
+			if k == h.spare {
+				h.spare = nil
+			}
+			return start, k, 0
 		}
 		k, result := t.newChunk(h, unit)
 		if result != 0 {
@@ -126,11 +132,25 @@ func (t *Thread) release(k *chunk, start, size uint64) cu.CUresult {
 	if h.chunks[k.start] != k || k.shared && h.free.Add(start, roundUp(size, allocationAlign), k.start) < k.size {
 		return 0
 	}
+	if k.shared && h.keepsSpare && h.spare == nil {
+		h.spare = k
+		return 0
+	}
 	return t.unmap(k, queued)
+}
+
+// dropSpare frees the heap's empty chunk, and reports whether it had one.
+func (t *Thread) dropSpare(h *heap) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.spare != nil && t.unmap(h.spare, queued) == 0
 }
 
 func (t *Thread) unmap(k *chunk, how class) cu.CUresult {
 	h := k.heap
+	if k == h.spare {
+		h.spare = nil
+	}
 	delete(h.chunks, k.start)
 	h.free.Drop(k.start)
 	result := t.on(h.device.server).as(how).CuMemUnmap(cu.CUdeviceptr(k.start), k.size)

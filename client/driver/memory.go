@@ -87,6 +87,14 @@ func (t *Thread) freeAll(c *context, l *life) {
 	t.empty(l.managed, how)
 }
 
+// CuMemGetInfo_v2 does not count as used what the program has freed, since it may be looking for leaks.
+func (t *Thread) CuMemGetInfo_v2(free, total *uint64) cu.CUresult {
+	if _, l, result := t.alive(); result == 0 {
+		t.dropSpare(l.heap)
+	}
+	return t.remote.CuMemGetInfo_v2(free, total)
+}
+
 func (t *Thread) CuMemAllocPitch_v2(ptr *cu.CUdeviceptr, pitch *uint64, width, height uint64, elementSize uint32) cu.CUresult {
 	_, result := t.context()
 	if result = cmp.Or(result, invalidIf(pitch == nil || elementSize != 4 && elementSize != 8 && elementSize != 16)); result != 0 {

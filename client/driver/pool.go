@@ -227,8 +227,15 @@ func (p *pool) handOver(owner *stream, clock uint64) {
 	}
 }
 
-// reclaim frees all that a device's pools hold and do not use, and reports whether there was any.
+// reclaim frees all that a device's contexts and pools hold and do not use, and reports whether there was any.
 func (t *Thread) reclaim(d *device) (found bool) {
+	for key := range openContexts.Range {
+		if c := key.(*context); c.device == d {
+			if l := c.life.Load(); l != nil && t.dropSpare(l.heap) {
+				found = true
+			}
+		}
+	}
 	for _, p := range d.allPools() {
 		p.mu.Lock()
 		before, waiting := p.values[reserved], map[*context]bool{}

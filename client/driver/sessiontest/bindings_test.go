@@ -44,3 +44,24 @@ func TestBestBlockSizeIsAskedOnce(t *testing.T) {
 		}
 	})
 }
+
+func TestFreeingEverythingKeepsTheNextAllocationLocal(t *testing.T) {
+	run(t, 1, func(p *program, _ *rand.Rand) {
+		var before, after, total uint64
+		var meter driver.Meter
+		p.ok(p.CuMemGetInfo_v2(&before, &total))
+		for i := range 10 {
+			p.ok(p.CuMemAlloc_v2(&p.values, 4000))
+			p.ok(p.CuMemFree_v2(p.values))
+			if i == 0 {
+				p.Enter(&meter, false)
+			}
+		}
+		if got := meter.RoundTrips.Load(); got != 0 {
+			t.Errorf("%d round trips", got)
+		}
+		if p.ok(p.CuMemGetInfo_v2(&after, &total)); after != before {
+			t.Errorf("%d bytes were free before, and %d after", before, after)
+		}
+	})
+}
