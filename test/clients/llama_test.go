@@ -5,6 +5,7 @@ import (
 	"math"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -28,17 +29,19 @@ func TestLlamaCpp(t *testing.T) {
 	original := filepath.Join(dir, "original.gguf")
 	c.run(t, program, "write", original)
 
-	// The back ends differ by design: they round activations to halves or to 8 bits in different places.
+	// Products round their inputs: to TF32, to halves, or to 8 bits. The CPU's own quantised products are off by 3 to 4%,
+	// so the reference is the same weights as floats.
 	for _, kind := range []struct {
 		name      string
 		tolerance float64
 	}{{"F32", 0.005}, {"F16", 0.01}, {"Q8_0", 0.05}, {"Q4_K_M", 0.05}} {
-		model := filepath.Join(dir, kind.name+".gguf")
+		model, exact := filepath.Join(dir, kind.name+".gguf"), filepath.Join(dir, "exact.gguf")
 		c.run(t, "llama-quantize", original, model, kind.name, "1")
+		c.run(t, "llama-quantize", "--allow-requantize", model, exact, "F32", "1")
+		cpu := c.run(t, program, append([]string{"cpu", exact, "0"}, batches...)...)
 		for flash, attention := range []string{"plain", "flash"} {
 			t.Run(kind.name+"/"+attention, func(t *testing.T) {
-				args := append([]string{model, "01"[flash : flash+1]}, batches...)
-				cpu, gpu := c.run(t, program, append([]string{"cpu"}, args...)...), c.run(t, program, append([]string{"gpu"}, args...)...)
+				gpu := c.forType(kind.name).run(t, program, append([]string{"gpu", model, strconv.Itoa(flash)}, batches...)...)
 				checkOffload(t, cpu, gpu)
 				compareLogits(t, floats(cpu.Stdout), floats(gpu.Stdout), kind.tolerance)
 			})
@@ -54,12 +57,20 @@ func TestLlamaCpp(t *testing.T) {
 
 	t.Run("llama-completion", func(t *testing.T) {
 		complete := func(args ...string) string {
-			return c.run(t, "llama-completion", append(args, "-m", original, "-p", "Hi", "-n", "12", "--temp", "0", "--ignore-eos", "-t", "1", "-no-cnv")...).Stdout
+			return c.forType("F32").run(t, "llama-completion", append(args, "-m", original, "-p", "Hi", "-n", "12", "--temp", "0", "--ignore-eos", "-t", "1", "-no-cnv")...).Stdout
 		}
 		if cpu, gpu := complete("--device", "none"), complete("-ngl", "99"); gpu != cpu || len(cpu) < 12 {
 			t.Errorf("the CPU wrote %q, and the GPU %q", cpu, gpu)
 		}
 	})
+}
+
+// forType avoids a race in this version's fused product of unquantised weights, whose output can lie on its input.
+func (c client) forType(name string) *client {
+	if name[0] == 'F' {
+		c.env = append(slices.Clip(c.env), "GGML_CUDA_DISABLE_FUSION=1")
+	}
+	return &c
 }
 
 func checkOffload(t *testing.T, cpu, gpu harness.Result) {
