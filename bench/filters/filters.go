@@ -11,6 +11,7 @@ import (
 	"math"
 	"os"
 	"regexp"
+	"time"
 
 	"rcuda/bench/demo"
 	"rcuda/bench/picture"
@@ -188,6 +189,7 @@ func (e *experiment) compare(f filter, size image.Point) (remote []byte, err err
 
 // runOnce gives each run a process of its own, as a user's program has.
 func (e *experiment) runOnce(start func() (*rig.Probe, error), command []any) (s rig.Sample, out []byte, err error) {
+	e.rig.Sleep(40 * time.Millisecond) // the server may still be ending a session
 	p, err := start()
 	if err != nil {
 		return s, nil, err

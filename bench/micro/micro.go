@@ -45,7 +45,7 @@ type Link struct {
 	Launch        report.Samples `json:"launch,omitempty"`
 	Step          report.Samples `json:"step,omitempty"`
 	Copies        []Copy         `json:"copies,omitempty"`
-	Start         *Start         `json:"start,omitempty"`
+	Start         Start          `json:"start,omitzero"`
 	Clients       []Crowd        `json:"clients,omitempty"`
 	Idle          *Idle          `json:"idle,omitempty"`
 }

@@ -27,11 +27,30 @@ func (r *Results) Present(d *report.Document) {
 		report.Fact{Name: "Transport", Value: r.Device.Transport},
 		report.Fact{Name: "Link", Value: first.Asked.String()},
 		report.Fact{Name: "Baseline", Value: baseline})
+	first.summarise(d)
 	d.Targets = append(d.Targets, r.targets()...)
 	for _, s := range []report.Section{first.callSection(), r.copySection(), first.sessionSection(), r.linkSection()} {
 		if s.Tables = slices.DeleteFunc(s.Tables, func(t report.Table) bool { return len(t.Rows) == 0 }); len(s.Tables) > 0 {
 			d.Sections = append(d.Sections, s)
 		}
+	}
+}
+
+func (l *Link) summarise(d *report.Document) {
+	c := l.bulk()
+	up, down := c.rate(c.Pageable.Up), c.rate(c.Pageable.Down)
+	d.Headline = append(d.Headline, slices.DeleteFunc([]report.Fact{
+		{Name: "a blocking call", Value: report.Seconds(l.Call.Median())},
+		{Name: "a launch", Value: report.Seconds(l.Launch.Median())},
+		{Name: "a step", Value: report.Seconds(l.Step.Median())},
+		{Name: report.Size(float64(c.Bytes)) + " upload", Value: report.Throughput(up)},
+		{Name: report.Size(float64(c.Bytes)) + " download", Value: report.Throughput(down)},
+		{Name: "to a first kernel", Value: report.Seconds(l.Start.FromLoad.Median())},
+	}, func(f report.Fact) bool { return f.Value == report.Absent })...)
+	if len(l.Call) > 0 && c.Bytes > 0 {
+		const share = 0.05
+		d.Advice = fmt.Sprintf("On this link (%v), a program spends about 5%% of its time waiting if it makes %.0f blocking calls a second, "+
+			"or copies %s. `rcuda run --stats` counts a program's round trips and bytes.", l.Asked, share/l.Call.Median(), report.Throughput(share*min(up, down)))
 	}
 }
 
@@ -96,14 +115,6 @@ func (r *Results) copySection() report.Section {
 
 func (l *Link) sessionSection() report.Section {
 	section := report.Section{Title: "Sessions"}
-	if s := l.Start; s != nil {
-		section.Notes = append(section.Notes, "Start-up ends when a first kernel has run, on memory allocated for it. The bare socket connects and makes one round trip.")
-		section.Tables = append(section.Tables, report.Table{Title: "Start-up", Head: []string{"", "rcuda", bareName}, Rows: [][]string{
-			{"From loading the driver", report.Seconds(s.FromLoad.Median()), report.Seconds(s.Bare.Median())},
-			{"From starting `rcuda run`", report.Seconds(s.FromSpawn.Median()), report.Absent},
-			{"Round trips", fmt.Sprint(s.RoundTrips.Median()), report.Absent},
-		}})
-	}
 	if len(l.Clients) > 0 {
 		section.Notes = append(section.Notes, "Each client is a process that makes blocking calls without a pause. A GPU gets only as many as its free memory allows.")
 		table := report.Table{Title: "Calls a second, all clients together", Head: []string{"clients", "rcuda", bareName, "÷ bare", "of rcuda's best"}}
@@ -124,6 +135,14 @@ func (l *Link) sessionSection() report.Section {
 			},
 		})
 	}
+	if s := l.Start; len(s.FromLoad) > 0 {
+		section.Notes = append(section.Notes, "Start-up ends when a first kernel has run, on memory allocated for it. The bare socket connects and makes one round trip.")
+		section.Tables = append(section.Tables, report.Table{Title: "Start-up", Head: []string{"", "rcuda", bareName}, Rows: [][]string{
+			{"From loading the driver", report.Seconds(s.FromLoad.Median()), report.Seconds(s.Bare.Median())},
+			{"From starting `rcuda run`", report.Seconds(s.FromSpawn.Median()), report.Absent},
+			{"Round trips", fmt.Sprint(s.RoundTrips.Median()), report.Absent},
+		}})
+	}
 	if i := l.Idle; i != nil {
 		section.Tables = append(section.Tables, report.Table{
 			Title: fmt.Sprintf("Share of a core while idle for %.1f s", i.Seconds), Head: []string{"", "rcuda", bareName}, Rows: [][]string{
@@ -141,10 +160,7 @@ func (r *Results) linkSection() report.Section {
 	calls := report.Table{Title: "Small calls and start-up", Head: []string{"link asked for", "bare round trip", "blocking call", "launch", "step", "step ÷ bare", "start-up"}}
 	copies := report.Table{Title: "Bulk copies", Head: []string{"link asked for", "size", "bare up", "bare down", "pageable up", "pageable down", "pinned up", "pinned down", "slowest ÷ bare"}}
 	for _, l := range r.Links {
-		var start report.Samples
-		if l.Start != nil {
-			start = l.Start.FromLoad
-		}
+		start := l.Start.FromLoad
 		if len(l.Call)+len(l.Launch)+len(l.Step)+len(start) > 0 {
 			times := column([]report.Samples{l.BareRoundTrip, l.Call, l.Launch, l.Step}, func(s report.Samples) string { return report.Seconds(s.Median()) })
 			calls.Add(slices.Concat([]string{l.Asked.String()}, times, []string{report.Ratio(l.Step.Median() / l.BareRoundTrip.Median()), report.Seconds(start.Median())})...)

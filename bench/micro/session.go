@@ -34,7 +34,7 @@ func (m *meter) start() error {
 			start.Bare = append(start.Bare, s.Time.Seconds())
 		}
 	}
-	m.link.Start = &start
+	m.link.Start = start
 	return nil
 }
 

@@ -75,9 +75,7 @@ func (l *Link) copyTargets() (all []report.Target) {
 }
 
 func (l *Link) sessionTargets(ideal bool) (all []report.Target) {
-	if l.Start != nil {
-		all = append(all, report.AtMost("Round trips to the first kernel", l.Start.RoundTrips.Median(), 5, ""))
-	}
+	all = append(all, report.AtMost("Round trips to the first kernel", l.Start.RoundTrips.Median(), 5, ""))
 	if len(l.Clients) > 1 {
 		last := l.Clients[len(l.Clients)-1]
 		name := fmt.Sprintf("Call rate of %d clients ÷ the best total", last.Clients)

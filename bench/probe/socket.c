@@ -44,7 +44,7 @@ int sendAll(int fd, const void* head, size_t headSize, const void* body, size_t 
 
 int receiveAll(int fd, void* to, size_t size) {
   for (size_t have = 0; have < size;) {
-    const ssize_t got = recv(fd, (char*)to + have, size - have, 0);
+    const ssize_t got = recv(fd, (char*)to + have, size - have, MSG_WAITALL);
     if (got == 0) errno = ECONNRESET;
     if (got > 0) have += (size_t)got;
     else if (errno != EINTR) return 0;

@@ -23,6 +23,8 @@ type Document struct {
 	Started  time.Time
 	Failure  string // why the run stopped early, if it did
 	Facts    []Fact
+	Headline []Fact // the few figures that HTML shows first
+	Advice   string // what they mean for the reader
 	Targets  []Target
 	Sections []Section
 	Results  map[string]any // each benchmark's figures, for JSON
@@ -89,13 +91,17 @@ func (d *Document) WriteText(w io.Writer) error {
 		sections = append(sections[:len(sections):len(sections)], targetSection(d.Targets))
 	}
 	for _, s := range sections {
-		fmt.Fprintf(&text, "\n== %s ==\n", s.Title)
+		fmt.Fprintf(&text, "\n== %s ==\n", hello.Printable(s.Title))
 		for _, note := range s.Notes {
 			wrap(&text, note)
 		}
 		for _, t := range s.Tables {
 			t.write(&text)
 		}
+	}
+	if d.Advice != "" {
+		text.WriteByte('\n')
+		wrap(&text, d.Advice)
 	}
 	if d.Failure != "" {
 		text.WriteString("\nThe run stopped early, so these results are incomplete.\n")
@@ -120,7 +126,7 @@ func wrap(text *strings.Builder, paragraph string) {
 func (t Table) write(text *strings.Builder) {
 	text.WriteByte('\n')
 	if t.Title != "" {
-		text.WriteString(t.Title + "\n")
+		text.WriteString(hello.Printable(t.Title) + "\n")
 	}
 	rows := append([][]string{t.Head}, t.Rows...)
 	widths := make([]int, len(t.Head))

@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"math"
 	"slices"
 )
 
@@ -55,7 +56,11 @@ func (t Target) If(applies bool) Target {
 func targetSection(targets []Target) Section {
 	table := Table{Head: []string{"", "target", "measured", "verdict"}}
 	for _, t := range targets {
-		table.Add(t.Name, fmt.Sprintf("%s %g%s", t.Bound, t.Limit, t.Unit), fmt.Sprintf("%.3g%s", t.Value, t.Unit), t.Verdict)
+		value := scaled(t.Value, 1, t.Unit)
+		if t.Value == math.Trunc(t.Value) {
+			value = fmt.Sprintf("%.0f%s", t.Value, t.Unit)
+		}
+		table.Add(t.Name, fmt.Sprintf("%s %g%s", t.Bound, t.Limit, t.Unit), value, t.Verdict)
 	}
 	section := Section{Title: "Targets", Tables: []Table{table}}
 	if slices.ContainsFunc(targets, func(t Target) bool { return t.Verdict == NotJudged }) {

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"math"
@@ -18,8 +19,9 @@ import (
 func Machine() string {
 	var system unix.Utsname
 	_ = unix.Uname(&system) // fails only on a bad pointer
-	return fmt.Sprintf("%s, %d cores, %.0f GiB, Linux %s", cmp.Or(procField("/proc/cpuinfo", "model name"), runtime.GOARCH),
-		runtime.NumCPU(), float64(memory("MemTotal"))/(1<<30), unix.ByteSliceToString(system.Release[:]))
+	congestion, _ := os.ReadFile("/proc/sys/net/ipv4/tcp_congestion_control")
+	return fmt.Sprintf("%s, %d cores, %.0f GiB, Linux %s, TCP %s", cmp.Or(procField("/proc/cpuinfo", "model name"), runtime.GOARCH),
+		runtime.NumCPU(), float64(memory("MemTotal"))/(1<<30), unix.ByteSliceToString(system.Release[:]), bytes.TrimSpace(congestion))
 }
 
 // FreeMemory is how many bytes this machine, and the container that we may be in, can spare.

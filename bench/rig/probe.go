@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"rcuda/client/config"
 	"rcuda/client/stats"
 	"rcuda/install"
 )
@@ -36,8 +37,9 @@ type Probe struct {
 	prefix, statsFile string
 }
 
-func (r *Rig) probe(p Probe, argv ...string) (_ *Probe, err error) {
-	p.process, err = r.start(r.scratch, argv...)
+func (r *Rig) probe(p Probe, c command) (_ *Probe, err error) {
+	c.dir = r.scratch
+	p.process, err = r.start(c)
 	return &p, err
 }
 
@@ -52,17 +54,21 @@ func (r *Route) Remote() (*Probe, error) {
 	if r.transport != "" {
 		argv = append(argv, "--transport", r.transport)
 	}
-	return r.rig.probe(Probe{statsFile: file.Name()}, append(argv, "--", ProbePath(r.rig.root))...)
+	c := command{argv: append(argv, "--", ProbePath(r.rig.root))}
+	if r.rig.Server == "" { // the rig's own server has applied it, and a second time would shift the ordinals
+		c.unset = config.EnvVisibleDevices
+	}
+	return r.rig.probe(Probe{statsFile: file.Name()}, c)
 }
 
 // Bare starts a probe whose commands take the route on a bare socket.
 func (r *Route) Bare() (*Probe, error) {
-	return r.rig.probe(Probe{prefix: "tcp "}, ProbePath(r.rig.root), "--peer", r.peer)
+	return r.rig.probe(Probe{prefix: "tcp "}, command{argv: []string{ProbePath(r.rig.root), "--peer", r.peer}})
 }
 
 // Local starts a probe that loads a driver into its own process.
 func (r *Rig) Local(library string) (*Probe, error) {
-	return r.probe(Probe{}, ProbePath(r.root), "--library", library)
+	return r.probe(Probe{}, command{argv: []string{ProbePath(r.root), "--library", library}})
 }
 
 // Send gives the probe a command, without waiting. A failure shows in Receive.

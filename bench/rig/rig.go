@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"rcuda/bench/report"
-	"rcuda/client/config"
 	"rcuda/install"
 )
 
@@ -81,11 +80,18 @@ type process struct {
 	log    tail
 }
 
-func (r *Rig) start(dir string, argv ...string) (*process, error) {
-	p := &process{ctx: r.ctx, cmd: exec.CommandContext(r.ctx, argv[0], argv[1:]...)}
+// command is a program to start.
+type command struct {
+	argv  []string
+	dir   string
+	unset string // a variable that it must not inherit
+}
+
+func (r *Rig) start(c command) (*process, error) {
+	p := &process{ctx: r.ctx, cmd: exec.CommandContext(r.ctx, c.argv[0], c.argv[1:]...)}
 	env, _ := install.CleanEnviron()
-	p.cmd.Env = slices.DeleteFunc(env, func(v string) bool { return strings.HasPrefix(v, config.EnvStats+"=") })
-	p.cmd.Dir, p.cmd.Stderr, p.cmd.WaitDelay = dir, &p.log, 5*time.Second
+	p.cmd.Env = slices.DeleteFunc(env, func(v string) bool { return strings.HasPrefix(v, c.unset+"=") })
+	p.cmd.Dir, p.cmd.Stderr, p.cmd.WaitDelay = c.dir, &p.log, 5*time.Second
 	// Outside the terminal's group, a child does not report an interrupt as a failure of its own.
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	p.cmd.Cancel = func() error { return p.cmd.Process.Signal(syscall.SIGTERM) }

@@ -33,7 +33,7 @@ func (r *Rig) Open(driver string) (s *Site, err error) {
 }
 
 func (r *Rig) listen(argv ...string) (p *process, addr string, err error) {
-	if p, err = r.start("", argv...); err != nil {
+	if p, err = r.start(command{argv: argv}); err != nil {
 		return nil, "", err
 	}
 	line, err := p.readLine()
@@ -55,7 +55,7 @@ var sessionCount = regexp.MustCompile(`, \d+ of \d+ sessions$`)
 
 // Describe names the server's address, driver and versions.
 func (s *Site) Describe() (string, error) {
-	smi, err := s.rig.start("", s.rig.rcuda(), "smi", "--server", s.direct.server)
+	smi, err := s.rig.start(command{argv: []string{s.rig.rcuda(), "smi", "--server", s.direct.server}})
 	if err != nil {
 		return "", err
 	}

@@ -49,7 +49,7 @@ type plan struct {
 func addFlags(cmd *cobra.Command, names []string) *flags {
 	f, set := &flags{cmd: cmd, names: names}, cmd.Flags()
 	set.SortFlags = false
-	set.BoolVar(&f.quick, "quick", false, "take fewer and smaller samples, in under a minute")
+	set.BoolVar(&f.quick, "quick", false, "take fewer and smaller samples, in about 15 seconds")
 	if len(names) > 1 {
 		set.StringVar(&f.only, "only", "", "a `LIST` of measurements from "+strings.Join(names, ","))
 	}
