@@ -138,8 +138,8 @@ func Inspect(start func() (*Probe, error)) (Device, error) {
 	if err != nil {
 		return Device{}, err
 	}
-	_, err = p.Finish()
-	return Device{device.Name, device.CUDAVersion, device.FreeBytes, step.KernelsRun > 0, "tcp"}, err
+	traffic, err := p.Finish()
+	return Device{device.Name, device.CUDAVersion, device.FreeBytes, step.KernelsRun > 0, traffic.Transport}, err
 }
 
 // FindLocal returns the driver that stands for a local GPU, and says which it is.

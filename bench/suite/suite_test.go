@@ -131,7 +131,7 @@ func TestSignalLeavesNoProcess(t *testing.T) {
 	t.Parallel()
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
 		out, scratch := t.TempDir(), t.TempDir()
-		c := bench(t, out, "micro --quick --samples 1 --only call,idle --delay 0.1ms")
+		c := bench(t, out, "micro --samples 1 --only call,idle --delay 0.1ms")
 		c.Env = []string{"TMPDIR=" + scratch}
 		running := func() (n int) {
 			files, _ := filepath.Glob("/proc/[0-9]*/environ")
