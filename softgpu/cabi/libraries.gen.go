@@ -6,11 +6,19 @@ import (
 	"rcuda/proto/abi/cu"
 	"rcuda/proto/abi/cublas"
 	"rcuda/proto/abi/cublaslt"
+	"rcuda/proto/abi/cufft"
+	"rcuda/proto/abi/curand"
+	"rcuda/proto/abi/cusolver"
+	"rcuda/proto/abi/cusparse"
 	"rcuda/proto/abi/cutypes"
 	"rcuda/softgpu/libs/blas"
 	"rcuda/softgpu/libs/dnn"
+	"rcuda/softgpu/libs/fft"
 	"rcuda/softgpu/libs/kit"
 	"rcuda/softgpu/libs/lt"
+	"rcuda/softgpu/libs/random"
+	"rcuda/softgpu/libs/solver"
+	"rcuda/softgpu/libs/sparse"
 )
 
 var libraryFunctions = [...]libraryFunction{
@@ -2502,4 +2510,1053 @@ var libraryFunctions = [...]libraryFunction{
 		return int(dnn.Statuses.Of(func() { dnn.GetProperty(c, int(as[cutypes.LibraryPropertyType_t](&w[0])), as[*int32](&w[1])) }))
 	}},
 	{"cudnnGetVersion", func(c kit.Call, w *words) int { return dnn.GetVersion(c) }},
+	{"cufftCreate", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() { fft.Create(c, as[*cufft.CufftHandle](&w[0])) }))
+	}},
+	{"cufftDestroy", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() { fft.Destroy(c, as[cufft.CufftHandle](&w[0])) }))
+	}},
+	{"cufftEstimate1d", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.Estimate1d(c, int(as[int32](&w[0])), as[cufft.CufftType](&w[1]), int(as[int32](&w[2])), as[*uint64](&w[3]))
+		}))
+	}},
+	{"cufftEstimate2d", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.Estimate2d(c, int(as[int32](&w[0])), int(as[int32](&w[1])), as[cufft.CufftType](&w[2]), as[*uint64](&w[3]))
+		}))
+	}},
+	{"cufftEstimate3d", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.Estimate3d(c, int(as[int32](&w[0])), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cufft.CufftType](&w[3]), as[*uint64](&w[4]))
+		}))
+	}},
+	{"cufftEstimateMany", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.EstimateMany(c, int(as[int32](&w[0])), w[1], w[2], int(as[int32](&w[3])), int(as[int32](&w[4])), w[5], int(as[int32](&w[6])), int(as[int32](&w[7])), as[cufft.CufftType](&w[8]), int(as[int32](&w[9])), as[*uint64](&w[10]))
+		}))
+	}},
+	{"cufftExecC2C", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() { fft.ExecC2C(c, as[cufft.CufftHandle](&w[0]), w[1], w[2], int(as[int32](&w[3]))) }))
+	}},
+	{"cufftExecC2R", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() { fft.ExecC2R(c, as[cufft.CufftHandle](&w[0]), w[1], w[2]) }))
+	}},
+	{"cufftExecD2Z", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() { fft.ExecD2Z(c, as[cufft.CufftHandle](&w[0]), w[1], w[2]) }))
+	}},
+	{"cufftExecR2C", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() { fft.ExecR2C(c, as[cufft.CufftHandle](&w[0]), w[1], w[2]) }))
+	}},
+	{"cufftExecZ2D", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() { fft.ExecZ2D(c, as[cufft.CufftHandle](&w[0]), w[1], w[2]) }))
+	}},
+	{"cufftExecZ2Z", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() { fft.ExecZ2Z(c, as[cufft.CufftHandle](&w[0]), w[1], w[2], int(as[int32](&w[3]))) }))
+	}},
+	{"cufftGetProperty", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() { fft.GetProperty(c, int(as[cutypes.LibraryPropertyType_t](&w[0])), as[*int32](&w[1])) }))
+	}},
+	{"cufftGetSize", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() { fft.GetSize(c, as[cufft.CufftHandle](&w[0]), as[*uint64](&w[1])) }))
+	}},
+	{"cufftGetSize1d", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.GetSize1d(c, as[cufft.CufftHandle](&w[0]), int(as[int32](&w[1])), as[cufft.CufftType](&w[2]), int(as[int32](&w[3])), as[*uint64](&w[4]))
+		}))
+	}},
+	{"cufftGetSize2d", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.GetSize2d(c, as[cufft.CufftHandle](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cufft.CufftType](&w[3]), as[*uint64](&w[4]))
+		}))
+	}},
+	{"cufftGetSize3d", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.GetSize3d(c, as[cufft.CufftHandle](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), as[cufft.CufftType](&w[4]), as[*uint64](&w[5]))
+		}))
+	}},
+	{"cufftGetSizeMany", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.GetSizeMany(c, as[cufft.CufftHandle](&w[0]), int(as[int32](&w[1])), w[2], w[3], int(as[int32](&w[4])), int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), int(as[int32](&w[8])), as[cufft.CufftType](&w[9]), int(as[int32](&w[10])), as[*uint64](&w[11]))
+		}))
+	}},
+	{"cufftGetSizeMany64", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.GetSizeMany64(c, as[cufft.CufftHandle](&w[0]), int(as[int32](&w[1])), w[2], w[3], int(as[int64](&w[4])), int(as[int64](&w[5])), w[6], int(as[int64](&w[7])), int(as[int64](&w[8])), as[cufft.CufftType](&w[9]), int(as[int64](&w[10])), as[*uint64](&w[11]))
+		}))
+	}},
+	{"cufftGetVersion", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() { fft.GetVersion(c, as[*int32](&w[0])) }))
+	}},
+	{"cufftMakePlan1d", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.MakePlan1d(c, as[cufft.CufftHandle](&w[0]), int(as[int32](&w[1])), as[cufft.CufftType](&w[2]), int(as[int32](&w[3])), as[*uint64](&w[4]))
+		}))
+	}},
+	{"cufftMakePlan2d", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.MakePlan2d(c, as[cufft.CufftHandle](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cufft.CufftType](&w[3]), as[*uint64](&w[4]))
+		}))
+	}},
+	{"cufftMakePlan3d", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.MakePlan3d(c, as[cufft.CufftHandle](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), as[cufft.CufftType](&w[4]), as[*uint64](&w[5]))
+		}))
+	}},
+	{"cufftMakePlanMany", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.MakePlanMany(c, as[cufft.CufftHandle](&w[0]), int(as[int32](&w[1])), w[2], w[3], int(as[int32](&w[4])), int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), int(as[int32](&w[8])), as[cufft.CufftType](&w[9]), int(as[int32](&w[10])), as[*uint64](&w[11]))
+		}))
+	}},
+	{"cufftMakePlanMany64", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.MakePlanMany64(c, as[cufft.CufftHandle](&w[0]), int(as[int32](&w[1])), w[2], w[3], int(as[int64](&w[4])), int(as[int64](&w[5])), w[6], int(as[int64](&w[7])), int(as[int64](&w[8])), as[cufft.CufftType](&w[9]), int(as[int64](&w[10])), as[*uint64](&w[11]))
+		}))
+	}},
+	{"cufftPlan1d", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.Plan1d(c, as[*cufft.CufftHandle](&w[0]), int(as[int32](&w[1])), as[cufft.CufftType](&w[2]), int(as[int32](&w[3])))
+		}))
+	}},
+	{"cufftPlan2d", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.Plan2d(c, as[*cufft.CufftHandle](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cufft.CufftType](&w[3]))
+		}))
+	}},
+	{"cufftPlan3d", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.Plan3d(c, as[*cufft.CufftHandle](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), as[cufft.CufftType](&w[4]))
+		}))
+	}},
+	{"cufftPlanMany", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.PlanMany(c, as[*cufft.CufftHandle](&w[0]), int(as[int32](&w[1])), w[2], w[3], int(as[int32](&w[4])), int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), int(as[int32](&w[8])), as[cufft.CufftType](&w[9]), int(as[int32](&w[10])))
+		}))
+	}},
+	{"cufftSetAutoAllocation", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() { fft.SetAutoAllocation(c, as[cufft.CufftHandle](&w[0]), int(as[int32](&w[1]))) }))
+	}},
+	{"cufftSetStream", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() { fft.SetStream(c, as[cufft.CufftHandle](&w[0]), as[cu.CUstream](&w[1])) }))
+	}},
+	{"cufftSetWorkArea", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() { fft.SetWorkArea(c, as[cufft.CufftHandle](&w[0]), w[1]) }))
+	}},
+	{"cufftXtExec", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() { fft.Execute(c, as[cufft.CufftHandle](&w[0]), w[1], w[2], int(as[int32](&w[3]))) }))
+	}},
+	{"cufftXtGetSizeMany", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.XtGetSizeMany(c, as[cufft.CufftHandle](&w[0]), int(as[int32](&w[1])), w[2], w[3], int(as[int64](&w[4])), int(as[int64](&w[5])), kit.Type(as[cutypes.CudaDataType_t](&w[6])), w[7], int(as[int64](&w[8])), int(as[int64](&w[9])), kit.Type(as[cutypes.CudaDataType_t](&w[10])), int(as[int64](&w[11])), as[*uint64](&w[12]), kit.Type(as[cutypes.CudaDataType_t](&w[13])))
+		}))
+	}},
+	{"cufftXtMakePlanMany", func(c kit.Call, w *words) int {
+		return int(fft.Statuses.Of(func() {
+			fft.XtMakePlanMany(c, as[cufft.CufftHandle](&w[0]), int(as[int32](&w[1])), w[2], w[3], int(as[int64](&w[4])), int(as[int64](&w[5])), kit.Type(as[cutypes.CudaDataType_t](&w[6])), w[7], int(as[int64](&w[8])), int(as[int64](&w[9])), kit.Type(as[cutypes.CudaDataType_t](&w[10])), int(as[int64](&w[11])), as[*uint64](&w[12]), kit.Type(as[cutypes.CudaDataType_t](&w[13])))
+		}))
+	}},
+	{"curandCreateGenerator", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() { random.Create(c, as[*curand.CurandGenerator_t](&w[0]), as[curand.CurandRngType_t](&w[1])) }))
+	}},
+	{"curandCreateGeneratorHost", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() {
+			random.CreateOnHost(c, as[*curand.CurandGenerator_t](&w[0]), as[curand.CurandRngType_t](&w[1]))
+		}))
+	}},
+	{"curandDestroyGenerator", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() { random.Destroy(c, as[curand.CurandGenerator_t](&w[0])) }))
+	}},
+	{"curandGenerate", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() { random.Generate(c, as[curand.CurandGenerator_t](&w[0]), w[1], int(as[uint64](&w[2]))) }))
+	}},
+	{"curandGenerateLogNormal", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() {
+			random.LogNormal(c, as[curand.CurandGenerator_t](&w[0]), w[1], int(as[uint64](&w[2])), as[float32](&w[3]), as[float32](&w[4]))
+		}))
+	}},
+	{"curandGenerateLogNormalDouble", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() {
+			random.LogNormalDouble(c, as[curand.CurandGenerator_t](&w[0]), w[1], int(as[uint64](&w[2])), as[float64](&w[3]), as[float64](&w[4]))
+		}))
+	}},
+	{"curandGenerateLongLong", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() { random.GenerateLongLong(c, as[curand.CurandGenerator_t](&w[0]), w[1], int(as[uint64](&w[2]))) }))
+	}},
+	{"curandGenerateNormal", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() {
+			random.Normal(c, as[curand.CurandGenerator_t](&w[0]), w[1], int(as[uint64](&w[2])), as[float32](&w[3]), as[float32](&w[4]))
+		}))
+	}},
+	{"curandGenerateNormalDouble", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() {
+			random.NormalDouble(c, as[curand.CurandGenerator_t](&w[0]), w[1], int(as[uint64](&w[2])), as[float64](&w[3]), as[float64](&w[4]))
+		}))
+	}},
+	{"curandGeneratePoisson", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() {
+			random.Poisson(c, as[curand.CurandGenerator_t](&w[0]), w[1], int(as[uint64](&w[2])), as[float64](&w[3]))
+		}))
+	}},
+	{"curandGenerateSeeds", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() { random.GenerateSeeds(c, as[curand.CurandGenerator_t](&w[0])) }))
+	}},
+	{"curandGenerateUniform", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() { random.Uniform(c, as[curand.CurandGenerator_t](&w[0]), w[1], int(as[uint64](&w[2]))) }))
+	}},
+	{"curandGenerateUniformDouble", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() { random.UniformDouble(c, as[curand.CurandGenerator_t](&w[0]), w[1], int(as[uint64](&w[2]))) }))
+	}},
+	{"curandGetProperty", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() { random.GetProperty(c, int(as[cutypes.LibraryPropertyType_t](&w[0])), as[*int32](&w[1])) }))
+	}},
+	{"curandGetVersion", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() { random.GetVersion(c, as[*int32](&w[0])) }))
+	}},
+	{"curandSetGeneratorOffset", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() { random.SetOffset(c, as[curand.CurandGenerator_t](&w[0]), as[uint64](&w[1])) }))
+	}},
+	{"curandSetGeneratorOrdering", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() { random.SetOrdering(c, as[curand.CurandGenerator_t](&w[0]), as[curand.CurandOrdering_t](&w[1])) }))
+	}},
+	{"curandSetPseudoRandomGeneratorSeed", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() { random.SetSeed(c, as[curand.CurandGenerator_t](&w[0]), as[uint64](&w[1])) }))
+	}},
+	{"curandSetQuasiRandomGeneratorDimensions", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() { random.SetDimensions(c, as[curand.CurandGenerator_t](&w[0]), uint32(as[uint32](&w[1]))) }))
+	}},
+	{"curandSetStream", func(c kit.Call, w *words) int {
+		return int(random.Statuses.Of(func() { random.SetStream(c, as[curand.CurandGenerator_t](&w[0]), as[cu.CUstream](&w[1])) }))
+	}},
+	{"cusolverDnCgeqrf", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Geqrf(c, kit.C32F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], w[6], int(as[int32](&w[7])), w[8])
+		}))
+	}},
+	{"cusolverDnCgeqrf_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.FactorLength(c, kit.C32F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), as[*int32](&w[5]))
+		}))
+	}},
+	{"cusolverDnCgetrf", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Getrf(c, kit.C32F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], w[6], w[7])
+		}))
+	}},
+	{"cusolverDnCgetrf_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.FactorLength(c, kit.C32F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), as[*int32](&w[5]))
+		}))
+	}},
+	{"cusolverDnCgetrs", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Getrs(c, kit.C32F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], w[7], int(as[int32](&w[8])), w[9])
+		}))
+	}},
+	{"cusolverDnCpotrf", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Potrf(c, kit.C32F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], int(as[int32](&w[6])), w[7])
+		}))
+	}},
+	{"cusolverDnCpotrfBatched", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.PotrfBatched(c, kit.C32F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], int(as[int32](&w[6])))
+		}))
+	}},
+	{"cusolverDnCpotrf_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.CholeskyLength(c, kit.C32F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), as[*int32](&w[5]))
+		}))
+	}},
+	{"cusolverDnCpotri", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Potri(c, kit.C32F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], int(as[int32](&w[6])), w[7])
+		}))
+	}},
+	{"cusolverDnCpotri_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.CholeskyLength(c, kit.C32F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), as[*int32](&w[5]))
+		}))
+	}},
+	{"cusolverDnCpotrs", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Potrs(c, kit.C32F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), w[8])
+		}))
+	}},
+	{"cusolverDnCpotrsBatched", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.PotrsBatched(c, kit.C32F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), w[8], int(as[int32](&w[9])))
+		}))
+	}},
+	{"cusolverDnCreate", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() { solver.Create(c, as[*cusolver.CusolverDnHandle_t](&w[0])) }))
+	}},
+	{"cusolverDnCreateParams", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() { solver.CreateParams(c, as[*cusolver.CusolverDnParams_t](&w[0])) }))
+	}},
+	{"cusolverDnCungqr", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Orgqr(c, kit.C32F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], w[7], int(as[int32](&w[8])), w[9])
+		}))
+	}},
+	{"cusolverDnCungqr_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.OrgqrLength(c, kit.C32F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], as[*int32](&w[7]))
+		}))
+	}},
+	{"cusolverDnCunmqr", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Ormqr(c, kit.C32F, as[cusolver.CusolverDnHandle_t](&w[0]), as[cublas.CublasSideMode_t](&w[1]), kit.Op(as[cublas.CublasOperation_t](&w[2])), int(as[int32](&w[3])), int(as[int32](&w[4])), int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), w[8], w[9], int(as[int32](&w[10])), w[11], int(as[int32](&w[12])), w[13])
+		}))
+	}},
+	{"cusolverDnCunmqr_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.OrmqrLength(c, kit.C32F, as[cusolver.CusolverDnHandle_t](&w[0]), as[cublas.CublasSideMode_t](&w[1]), kit.Op(as[cublas.CublasOperation_t](&w[2])), int(as[int32](&w[3])), int(as[int32](&w[4])), int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), w[8], w[9], int(as[int32](&w[10])), as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverDnDestroy", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() { solver.Destroy(c, as[cusolver.CusolverDnHandle_t](&w[0])) }))
+	}},
+	{"cusolverDnDestroyParams", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() { solver.DestroyParams(c, as[cusolver.CusolverDnParams_t](&w[0])) }))
+	}},
+	{"cusolverDnDgeqrf", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Geqrf(c, kit.R64F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], w[6], int(as[int32](&w[7])), w[8])
+		}))
+	}},
+	{"cusolverDnDgeqrf_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.FactorLength(c, kit.R64F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), as[*int32](&w[5]))
+		}))
+	}},
+	{"cusolverDnDgetrf", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Getrf(c, kit.R64F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], w[6], w[7])
+		}))
+	}},
+	{"cusolverDnDgetrf_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.FactorLength(c, kit.R64F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), as[*int32](&w[5]))
+		}))
+	}},
+	{"cusolverDnDgetrs", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Getrs(c, kit.R64F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], w[7], int(as[int32](&w[8])), w[9])
+		}))
+	}},
+	{"cusolverDnDorgqr", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Orgqr(c, kit.R64F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], w[7], int(as[int32](&w[8])), w[9])
+		}))
+	}},
+	{"cusolverDnDorgqr_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.OrgqrLength(c, kit.R64F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], as[*int32](&w[7]))
+		}))
+	}},
+	{"cusolverDnDormqr", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Ormqr(c, kit.R64F, as[cusolver.CusolverDnHandle_t](&w[0]), as[cublas.CublasSideMode_t](&w[1]), kit.Op(as[cublas.CublasOperation_t](&w[2])), int(as[int32](&w[3])), int(as[int32](&w[4])), int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), w[8], w[9], int(as[int32](&w[10])), w[11], int(as[int32](&w[12])), w[13])
+		}))
+	}},
+	{"cusolverDnDormqr_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.OrmqrLength(c, kit.R64F, as[cusolver.CusolverDnHandle_t](&w[0]), as[cublas.CublasSideMode_t](&w[1]), kit.Op(as[cublas.CublasOperation_t](&w[2])), int(as[int32](&w[3])), int(as[int32](&w[4])), int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), w[8], w[9], int(as[int32](&w[10])), as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverDnDpotrf", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Potrf(c, kit.R64F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], int(as[int32](&w[6])), w[7])
+		}))
+	}},
+	{"cusolverDnDpotrfBatched", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.PotrfBatched(c, kit.R64F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], int(as[int32](&w[6])))
+		}))
+	}},
+	{"cusolverDnDpotrf_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.CholeskyLength(c, kit.R64F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), as[*int32](&w[5]))
+		}))
+	}},
+	{"cusolverDnDpotri", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Potri(c, kit.R64F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], int(as[int32](&w[6])), w[7])
+		}))
+	}},
+	{"cusolverDnDpotri_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.CholeskyLength(c, kit.R64F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), as[*int32](&w[5]))
+		}))
+	}},
+	{"cusolverDnDpotrs", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Potrs(c, kit.R64F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), w[8])
+		}))
+	}},
+	{"cusolverDnDpotrsBatched", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.PotrsBatched(c, kit.R64F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), w[8], int(as[int32](&w[9])))
+		}))
+	}},
+	{"cusolverDnGetStream", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() { solver.GetStream(c, as[cusolver.CusolverDnHandle_t](&w[0]), as[*cu.CUstream](&w[1])) }))
+	}},
+	{"cusolverDnSetAdvOptions", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.SetAdvancedOptions(c, as[cusolver.CusolverDnParams_t](&w[0]), uint32(as[cusolver.CusolverDnFunction_t](&w[1])), as[cusolver.CusolverAlgMode_t](&w[2]))
+		}))
+	}},
+	{"cusolverDnSetDeterministicMode", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.SetDeterministicMode(c, as[cusolver.CusolverDnHandle_t](&w[0]), as[cusolver.CusolverDeterministicMode_t](&w[1]))
+		}))
+	}},
+	{"cusolverDnSetStream", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() { solver.SetStream(c, as[cusolver.CusolverDnHandle_t](&w[0]), as[cu.CUstream](&w[1])) }))
+	}},
+	{"cusolverDnSgeqrf", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Geqrf(c, kit.R32F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], w[6], int(as[int32](&w[7])), w[8])
+		}))
+	}},
+	{"cusolverDnSgeqrf_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.FactorLength(c, kit.R32F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), as[*int32](&w[5]))
+		}))
+	}},
+	{"cusolverDnSgetrf", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Getrf(c, kit.R32F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], w[6], w[7])
+		}))
+	}},
+	{"cusolverDnSgetrf_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.FactorLength(c, kit.R32F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), as[*int32](&w[5]))
+		}))
+	}},
+	{"cusolverDnSgetrs", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Getrs(c, kit.R32F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], w[7], int(as[int32](&w[8])), w[9])
+		}))
+	}},
+	{"cusolverDnSorgqr", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Orgqr(c, kit.R32F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], w[7], int(as[int32](&w[8])), w[9])
+		}))
+	}},
+	{"cusolverDnSorgqr_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.OrgqrLength(c, kit.R32F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], as[*int32](&w[7]))
+		}))
+	}},
+	{"cusolverDnSormqr", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Ormqr(c, kit.R32F, as[cusolver.CusolverDnHandle_t](&w[0]), as[cublas.CublasSideMode_t](&w[1]), kit.Op(as[cublas.CublasOperation_t](&w[2])), int(as[int32](&w[3])), int(as[int32](&w[4])), int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), w[8], w[9], int(as[int32](&w[10])), w[11], int(as[int32](&w[12])), w[13])
+		}))
+	}},
+	{"cusolverDnSormqr_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.OrmqrLength(c, kit.R32F, as[cusolver.CusolverDnHandle_t](&w[0]), as[cublas.CublasSideMode_t](&w[1]), kit.Op(as[cublas.CublasOperation_t](&w[2])), int(as[int32](&w[3])), int(as[int32](&w[4])), int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), w[8], w[9], int(as[int32](&w[10])), as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverDnSpotrf", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Potrf(c, kit.R32F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], int(as[int32](&w[6])), w[7])
+		}))
+	}},
+	{"cusolverDnSpotrfBatched", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.PotrfBatched(c, kit.R32F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], int(as[int32](&w[6])))
+		}))
+	}},
+	{"cusolverDnSpotrf_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.CholeskyLength(c, kit.R32F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), as[*int32](&w[5]))
+		}))
+	}},
+	{"cusolverDnSpotri", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Potri(c, kit.R32F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], int(as[int32](&w[6])), w[7])
+		}))
+	}},
+	{"cusolverDnSpotri_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.CholeskyLength(c, kit.R32F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), as[*int32](&w[5]))
+		}))
+	}},
+	{"cusolverDnSpotrs", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Potrs(c, kit.R32F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), w[8])
+		}))
+	}},
+	{"cusolverDnSpotrsBatched", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.PotrsBatched(c, kit.R32F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), w[8], int(as[int32](&w[9])))
+		}))
+	}},
+	{"cusolverDnXgeqrf", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Xgeqrf(c, as[cusolver.CusolverDnHandle_t](&w[0]), as[cusolver.CusolverDnParams_t](&w[1]), int(as[int64](&w[2])), int(as[int64](&w[3])), kit.Type(as[cutypes.CudaDataType_t](&w[4])), w[5], int(as[int64](&w[6])), kit.Type(as[cutypes.CudaDataType_t](&w[7])), w[8], kit.Type(as[cutypes.CudaDataType_t](&w[9])), w[10], int(as[uint64](&w[11])), w[12], int(as[uint64](&w[13])), w[14])
+		}))
+	}},
+	{"cusolverDnXgeqrf_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.XgeqrfSizes(c, as[cusolver.CusolverDnHandle_t](&w[0]), as[cusolver.CusolverDnParams_t](&w[1]), int(as[int64](&w[2])), int(as[int64](&w[3])), kit.Type(as[cutypes.CudaDataType_t](&w[4])), w[5], int(as[int64](&w[6])), kit.Type(as[cutypes.CudaDataType_t](&w[7])), w[8], kit.Type(as[cutypes.CudaDataType_t](&w[9])), as[*uint64](&w[10]), as[*uint64](&w[11]))
+		}))
+	}},
+	{"cusolverDnXgetrf", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Xgetrf(c, as[cusolver.CusolverDnHandle_t](&w[0]), as[cusolver.CusolverDnParams_t](&w[1]), int(as[int64](&w[2])), int(as[int64](&w[3])), kit.Type(as[cutypes.CudaDataType_t](&w[4])), w[5], int(as[int64](&w[6])), w[7], kit.Type(as[cutypes.CudaDataType_t](&w[8])), w[9], int(as[uint64](&w[10])), w[11], int(as[uint64](&w[12])), w[13])
+		}))
+	}},
+	{"cusolverDnXgetrf_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.XgetrfSizes(c, as[cusolver.CusolverDnHandle_t](&w[0]), as[cusolver.CusolverDnParams_t](&w[1]), int(as[int64](&w[2])), int(as[int64](&w[3])), kit.Type(as[cutypes.CudaDataType_t](&w[4])), w[5], int(as[int64](&w[6])), kit.Type(as[cutypes.CudaDataType_t](&w[7])), as[*uint64](&w[8]), as[*uint64](&w[9]))
+		}))
+	}},
+	{"cusolverDnXgetrs", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Xgetrs(c, as[cusolver.CusolverDnHandle_t](&w[0]), as[cusolver.CusolverDnParams_t](&w[1]), kit.Op(as[cublas.CublasOperation_t](&w[2])), int(as[int64](&w[3])), int(as[int64](&w[4])), kit.Type(as[cutypes.CudaDataType_t](&w[5])), w[6], int(as[int64](&w[7])), w[8], kit.Type(as[cutypes.CudaDataType_t](&w[9])), w[10], int(as[int64](&w[11])), w[12])
+		}))
+	}},
+	{"cusolverDnXpotrf", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Xpotrf(c, as[cusolver.CusolverDnHandle_t](&w[0]), as[cusolver.CusolverDnParams_t](&w[1]), kit.Fill(as[cublas.CublasFillMode_t](&w[2])), int(as[int64](&w[3])), kit.Type(as[cutypes.CudaDataType_t](&w[4])), w[5], int(as[int64](&w[6])), kit.Type(as[cutypes.CudaDataType_t](&w[7])), w[8], int(as[uint64](&w[9])), w[10], int(as[uint64](&w[11])), w[12])
+		}))
+	}},
+	{"cusolverDnXpotrf_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.XpotrfSizes(c, as[cusolver.CusolverDnHandle_t](&w[0]), as[cusolver.CusolverDnParams_t](&w[1]), kit.Fill(as[cublas.CublasFillMode_t](&w[2])), int(as[int64](&w[3])), kit.Type(as[cutypes.CudaDataType_t](&w[4])), w[5], int(as[int64](&w[6])), kit.Type(as[cutypes.CudaDataType_t](&w[7])), as[*uint64](&w[8]), as[*uint64](&w[9]))
+		}))
+	}},
+	{"cusolverDnXpotrs", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Xpotrs(c, as[cusolver.CusolverDnHandle_t](&w[0]), as[cusolver.CusolverDnParams_t](&w[1]), kit.Fill(as[cublas.CublasFillMode_t](&w[2])), int(as[int64](&w[3])), int(as[int64](&w[4])), kit.Type(as[cutypes.CudaDataType_t](&w[5])), w[6], int(as[int64](&w[7])), kit.Type(as[cutypes.CudaDataType_t](&w[8])), w[9], int(as[int64](&w[10])), w[11])
+		}))
+	}},
+	{"cusolverDnZgeqrf", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Geqrf(c, kit.C64F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], w[6], int(as[int32](&w[7])), w[8])
+		}))
+	}},
+	{"cusolverDnZgeqrf_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.FactorLength(c, kit.C64F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), as[*int32](&w[5]))
+		}))
+	}},
+	{"cusolverDnZgetrf", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Getrf(c, kit.C64F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], w[6], w[7])
+		}))
+	}},
+	{"cusolverDnZgetrf_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.FactorLength(c, kit.C64F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), as[*int32](&w[5]))
+		}))
+	}},
+	{"cusolverDnZgetrs", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Getrs(c, kit.C64F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], w[7], int(as[int32](&w[8])), w[9])
+		}))
+	}},
+	{"cusolverDnZpotrf", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Potrf(c, kit.C64F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], int(as[int32](&w[6])), w[7])
+		}))
+	}},
+	{"cusolverDnZpotrfBatched", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.PotrfBatched(c, kit.C64F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], int(as[int32](&w[6])))
+		}))
+	}},
+	{"cusolverDnZpotrf_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.CholeskyLength(c, kit.C64F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), as[*int32](&w[5]))
+		}))
+	}},
+	{"cusolverDnZpotri", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Potri(c, kit.C64F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), w[5], int(as[int32](&w[6])), w[7])
+		}))
+	}},
+	{"cusolverDnZpotri_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.CholeskyLength(c, kit.C64F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), w[3], int(as[int32](&w[4])), as[*int32](&w[5]))
+		}))
+	}},
+	{"cusolverDnZpotrs", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Potrs(c, kit.C64F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), w[8])
+		}))
+	}},
+	{"cusolverDnZpotrsBatched", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.PotrsBatched(c, kit.C64F, as[cusolver.CusolverDnHandle_t](&w[0]), kit.Fill(as[cublas.CublasFillMode_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), w[8], int(as[int32](&w[9])))
+		}))
+	}},
+	{"cusolverDnZungqr", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Orgqr(c, kit.C64F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], w[7], int(as[int32](&w[8])), w[9])
+		}))
+	}},
+	{"cusolverDnZungqr_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.OrgqrLength(c, kit.C64F, as[cusolver.CusolverDnHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], as[*int32](&w[7]))
+		}))
+	}},
+	{"cusolverDnZunmqr", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.Ormqr(c, kit.C64F, as[cusolver.CusolverDnHandle_t](&w[0]), as[cublas.CublasSideMode_t](&w[1]), kit.Op(as[cublas.CublasOperation_t](&w[2])), int(as[int32](&w[3])), int(as[int32](&w[4])), int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), w[8], w[9], int(as[int32](&w[10])), w[11], int(as[int32](&w[12])), w[13])
+		}))
+	}},
+	{"cusolverDnZunmqr_bufferSize", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() {
+			solver.OrmqrLength(c, kit.C64F, as[cusolver.CusolverDnHandle_t](&w[0]), as[cublas.CublasSideMode_t](&w[1]), kit.Op(as[cublas.CublasOperation_t](&w[2])), int(as[int32](&w[3])), int(as[int32](&w[4])), int(as[int32](&w[5])), w[6], int(as[int32](&w[7])), w[8], w[9], int(as[int32](&w[10])), as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverGetProperty", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() { solver.GetProperty(c, int(as[cutypes.LibraryPropertyType_t](&w[0])), as[*int32](&w[1])) }))
+	}},
+	{"cusolverGetVersion", func(c kit.Call, w *words) int {
+		return int(solver.Statuses.Of(func() { solver.GetVersion(c, as[*int32](&w[0])) }))
+	}},
+	{"cusparseCcsrilu02", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.Ilu(c, kit.C32F, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusparse.Csrilu02Info_t](&w[7]), uint32(as[cusparse.CusparseSolvePolicy_t](&w[8])), w[9])
+		}))
+	}},
+	{"cusparseCcsrilu02_analysis", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.AnalyseIlu(c, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusparse.Csrilu02Info_t](&w[7]), uint32(as[cusparse.CusparseSolvePolicy_t](&w[8])), w[9])
+		}))
+	}},
+	{"cusparseCcsrilu02_bufferSize", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.IluSize(c, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusparse.Csrilu02Info_t](&w[7]), as[*int32](&w[8]))
+		}))
+	}},
+	{"cusparseCnnz", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.CountNonzeros(c, kit.C32F, as[cusparse.CusparseHandle_t](&w[0]), as[cusparse.CusparseDirection_t](&w[1]), int(as[int32](&w[2])), int(as[int32](&w[3])), as[cusparse.CusparseMatDescr_t](&w[4]), w[5], int(as[int32](&w[6])), w[7], w[8])
+		}))
+	}},
+	{"cusparseCooSetPointers", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.SetCooPointers(c, as[cusparse.CusparseSpMatDescr_t](&w[0]), w[1], w[2], w[3]) }))
+	}},
+	{"cusparseCooSetStridedBatch", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SetCooBatch(c, as[cusparse.CusparseSpMatDescr_t](&w[0]), int(as[int32](&w[1])), int(as[int64](&w[2])))
+		}))
+	}},
+	{"cusparseCreate", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.Create(c, as[*cusparse.CusparseHandle_t](&w[0])) }))
+	}},
+	{"cusparseCreateConstCoo", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.CreateCoo(c, as[*cusparse.CusparseSpMatDescr_t](&w[0]), int(as[int64](&w[1])), int(as[int64](&w[2])), int(as[int64](&w[3])), w[4], w[5], w[6], as[cusparse.CusparseIndexType_t](&w[7]), int(as[cusparse.CusparseIndexBase_t](&w[8])), kit.Type(as[cutypes.CudaDataType_t](&w[9])))
+		}))
+	}},
+	{"cusparseCreateConstCsc", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.CreateCsc(c, as[*cusparse.CusparseSpMatDescr_t](&w[0]), int(as[int64](&w[1])), int(as[int64](&w[2])), int(as[int64](&w[3])), w[4], w[5], w[6], as[cusparse.CusparseIndexType_t](&w[7]), as[cusparse.CusparseIndexType_t](&w[8]), int(as[cusparse.CusparseIndexBase_t](&w[9])), kit.Type(as[cutypes.CudaDataType_t](&w[10])))
+		}))
+	}},
+	{"cusparseCreateConstCsr", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.CreateCsr(c, as[*cusparse.CusparseSpMatDescr_t](&w[0]), int(as[int64](&w[1])), int(as[int64](&w[2])), int(as[int64](&w[3])), w[4], w[5], w[6], as[cusparse.CusparseIndexType_t](&w[7]), as[cusparse.CusparseIndexType_t](&w[8]), int(as[cusparse.CusparseIndexBase_t](&w[9])), kit.Type(as[cutypes.CudaDataType_t](&w[10])))
+		}))
+	}},
+	{"cusparseCreateConstDnMat", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.CreateDnMat(c, as[*cusparse.CusparseDnMatDescr_t](&w[0]), int(as[int64](&w[1])), int(as[int64](&w[2])), int(as[int64](&w[3])), w[4], kit.Type(as[cutypes.CudaDataType_t](&w[5])), as[cusparse.CusparseOrder_t](&w[6]))
+		}))
+	}},
+	{"cusparseCreateConstDnVec", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.CreateDnVec(c, as[*cusparse.CusparseDnVecDescr_t](&w[0]), int(as[int64](&w[1])), w[2], kit.Type(as[cutypes.CudaDataType_t](&w[3])))
+		}))
+	}},
+	{"cusparseCreateConstSpVec", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.CreateSpVec(c, as[*cusparse.CusparseSpVecDescr_t](&w[0]), int(as[int64](&w[1])), int(as[int64](&w[2])), w[3], w[4], as[cusparse.CusparseIndexType_t](&w[5]), int(as[cusparse.CusparseIndexBase_t](&w[6])), kit.Type(as[cutypes.CudaDataType_t](&w[7])))
+		}))
+	}},
+	{"cusparseCreateCoo", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.CreateCoo(c, as[*cusparse.CusparseSpMatDescr_t](&w[0]), int(as[int64](&w[1])), int(as[int64](&w[2])), int(as[int64](&w[3])), w[4], w[5], w[6], as[cusparse.CusparseIndexType_t](&w[7]), int(as[cusparse.CusparseIndexBase_t](&w[8])), kit.Type(as[cutypes.CudaDataType_t](&w[9])))
+		}))
+	}},
+	{"cusparseCreateCsc", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.CreateCsc(c, as[*cusparse.CusparseSpMatDescr_t](&w[0]), int(as[int64](&w[1])), int(as[int64](&w[2])), int(as[int64](&w[3])), w[4], w[5], w[6], as[cusparse.CusparseIndexType_t](&w[7]), as[cusparse.CusparseIndexType_t](&w[8]), int(as[cusparse.CusparseIndexBase_t](&w[9])), kit.Type(as[cutypes.CudaDataType_t](&w[10])))
+		}))
+	}},
+	{"cusparseCreateCsr", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.CreateCsr(c, as[*cusparse.CusparseSpMatDescr_t](&w[0]), int(as[int64](&w[1])), int(as[int64](&w[2])), int(as[int64](&w[3])), w[4], w[5], w[6], as[cusparse.CusparseIndexType_t](&w[7]), as[cusparse.CusparseIndexType_t](&w[8]), int(as[cusparse.CusparseIndexBase_t](&w[9])), kit.Type(as[cutypes.CudaDataType_t](&w[10])))
+		}))
+	}},
+	{"cusparseCreateCsrilu02Info", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.CreateIlu(c, as[*cusparse.Csrilu02Info_t](&w[0])) }))
+	}},
+	{"cusparseCreateDnMat", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.CreateDnMat(c, as[*cusparse.CusparseDnMatDescr_t](&w[0]), int(as[int64](&w[1])), int(as[int64](&w[2])), int(as[int64](&w[3])), w[4], kit.Type(as[cutypes.CudaDataType_t](&w[5])), as[cusparse.CusparseOrder_t](&w[6]))
+		}))
+	}},
+	{"cusparseCreateDnVec", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.CreateDnVec(c, as[*cusparse.CusparseDnVecDescr_t](&w[0]), int(as[int64](&w[1])), w[2], kit.Type(as[cutypes.CudaDataType_t](&w[3])))
+		}))
+	}},
+	{"cusparseCreateIdentityPermutation", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.Identity(c, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), w[2]) }))
+	}},
+	{"cusparseCreateMatDescr", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.CreateDescr(c, as[*cusparse.CusparseMatDescr_t](&w[0])) }))
+	}},
+	{"cusparseCreateSpVec", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.CreateSpVec(c, as[*cusparse.CusparseSpVecDescr_t](&w[0]), int(as[int64](&w[1])), int(as[int64](&w[2])), w[3], w[4], as[cusparse.CusparseIndexType_t](&w[5]), int(as[cusparse.CusparseIndexBase_t](&w[6])), kit.Type(as[cutypes.CudaDataType_t](&w[7])))
+		}))
+	}},
+	{"cusparseCscSetPointers", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.SetCscPointers(c, as[cusparse.CusparseSpMatDescr_t](&w[0]), w[1], w[2], w[3]) }))
+	}},
+	{"cusparseCsr2cscEx2", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.Transpose(c, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], w[5], w[6], w[7], w[8], w[9], kit.Type(as[cutypes.CudaDataType_t](&w[10])), as[cusparse.CusparseAction_t](&w[11]), int(as[cusparse.CusparseIndexBase_t](&w[12])), int(as[cusparse.CusparseCsr2CscAlg_t](&w[13])), w[14])
+		}))
+	}},
+	{"cusparseCsr2cscEx2_bufferSize", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.TransposeSize(c, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], w[5], w[6], w[7], w[8], w[9], kit.Type(as[cutypes.CudaDataType_t](&w[10])), uint32(as[cusparse.CusparseAction_t](&w[11])), int(as[cusparse.CusparseIndexBase_t](&w[12])), int(as[cusparse.CusparseCsr2CscAlg_t](&w[13])), as[*uint64](&w[14]))
+		}))
+	}},
+	{"cusparseCsrSetPointers", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.SetCsrPointers(c, as[cusparse.CusparseSpMatDescr_t](&w[0]), w[1], w[2], w[3]) }))
+	}},
+	{"cusparseCsrSetStridedBatch", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SetCsrBatch(c, as[cusparse.CusparseSpMatDescr_t](&w[0]), int(as[int32](&w[1])), int(as[int64](&w[2])), int(as[int64](&w[3])))
+		}))
+	}},
+	{"cusparseDcsrilu02", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.Ilu(c, kit.R64F, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusparse.Csrilu02Info_t](&w[7]), uint32(as[cusparse.CusparseSolvePolicy_t](&w[8])), w[9])
+		}))
+	}},
+	{"cusparseDcsrilu02_analysis", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.AnalyseIlu(c, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusparse.Csrilu02Info_t](&w[7]), uint32(as[cusparse.CusparseSolvePolicy_t](&w[8])), w[9])
+		}))
+	}},
+	{"cusparseDcsrilu02_bufferSize", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.IluSize(c, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusparse.Csrilu02Info_t](&w[7]), as[*int32](&w[8]))
+		}))
+	}},
+	{"cusparseDenseToSparse_analysis", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.AnalyseDense(c, as[cusparse.CusparseHandle_t](&w[0]), as[cusparse.CusparseDnMatDescr_t](&w[1]), as[cusparse.CusparseSpMatDescr_t](&w[2]), int(as[cusparse.CusparseDenseToSparseAlg_t](&w[3])), w[4])
+		}))
+	}},
+	{"cusparseDenseToSparse_bufferSize", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.FromDenseSize(c, as[cusparse.CusparseHandle_t](&w[0]), as[cusparse.CusparseDnMatDescr_t](&w[1]), as[cusparse.CusparseSpMatDescr_t](&w[2]), int(as[cusparse.CusparseDenseToSparseAlg_t](&w[3])), as[*uint64](&w[4]))
+		}))
+	}},
+	{"cusparseDenseToSparse_convert", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.FromDense(c, as[cusparse.CusparseHandle_t](&w[0]), as[cusparse.CusparseDnMatDescr_t](&w[1]), as[cusparse.CusparseSpMatDescr_t](&w[2]), int(as[cusparse.CusparseDenseToSparseAlg_t](&w[3])), w[4])
+		}))
+	}},
+	{"cusparseDestroy", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.Destroy(c, as[cusparse.CusparseHandle_t](&w[0])) }))
+	}},
+	{"cusparseDestroyCsrilu02Info", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.DestroyIlu(c, as[cusparse.Csrilu02Info_t](&w[0])) }))
+	}},
+	{"cusparseDestroyDnMat", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.DestroyDnMat(c, as[cusparse.CusparseDnMatDescr_t](&w[0])) }))
+	}},
+	{"cusparseDestroyDnVec", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.DestroyDnVec(c, as[cusparse.CusparseDnVecDescr_t](&w[0])) }))
+	}},
+	{"cusparseDestroyMatDescr", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.DestroyDescr(c, as[cusparse.CusparseMatDescr_t](&w[0])) }))
+	}},
+	{"cusparseDestroySpMat", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.DestroySpMat(c, as[cusparse.CusparseSpMatDescr_t](&w[0])) }))
+	}},
+	{"cusparseDestroySpVec", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.DestroySpVec(c, as[cusparse.CusparseSpVecDescr_t](&w[0])) }))
+	}},
+	{"cusparseDnMatSetStridedBatch", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SetDnMatBatch(c, as[cusparse.CusparseDnMatDescr_t](&w[0]), int(as[int32](&w[1])), int(as[int64](&w[2])))
+		}))
+	}},
+	{"cusparseDnMatSetValues", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.SetDnMatValues(c, as[cusparse.CusparseDnMatDescr_t](&w[0]), w[1]) }))
+	}},
+	{"cusparseDnVecSetValues", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.SetDnVecValues(c, as[cusparse.CusparseDnVecDescr_t](&w[0]), w[1]) }))
+	}},
+	{"cusparseDnnz", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.CountNonzeros(c, kit.R64F, as[cusparse.CusparseHandle_t](&w[0]), as[cusparse.CusparseDirection_t](&w[1]), int(as[int32](&w[2])), int(as[int32](&w[3])), as[cusparse.CusparseMatDescr_t](&w[4]), w[5], int(as[int32](&w[6])), w[7], w[8])
+		}))
+	}},
+	{"cusparseGather", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.Gather(c, as[cusparse.CusparseHandle_t](&w[0]), as[cusparse.CusparseDnVecDescr_t](&w[1]), as[cusparse.CusparseSpVecDescr_t](&w[2]))
+		}))
+	}},
+	{"cusparseGetPointerMode", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.GetPointerMode(c, as[cusparse.CusparseHandle_t](&w[0]), as[*cusparse.CusparsePointerMode_t](&w[1]))
+		}))
+	}},
+	{"cusparseGetProperty", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.GetProperty(c, int(as[cutypes.LibraryPropertyType_t](&w[0])), as[*int32](&w[1])) }))
+	}},
+	{"cusparseGetStream", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.GetStream(c, as[cusparse.CusparseHandle_t](&w[0]), as[*cu.CUstream](&w[1])) }))
+	}},
+	{"cusparseGetVersion", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.GetVersion(c, as[cusparse.CusparseHandle_t](&w[0]), as[*int32](&w[1])) }))
+	}},
+	{"cusparseScatter", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.Scatter(c, as[cusparse.CusparseHandle_t](&w[0]), as[cusparse.CusparseSpVecDescr_t](&w[1]), as[cusparse.CusparseDnVecDescr_t](&w[2]))
+		}))
+	}},
+	{"cusparseScsrilu02", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.Ilu(c, kit.R32F, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusparse.Csrilu02Info_t](&w[7]), uint32(as[cusparse.CusparseSolvePolicy_t](&w[8])), w[9])
+		}))
+	}},
+	{"cusparseScsrilu02_analysis", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.AnalyseIlu(c, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusparse.Csrilu02Info_t](&w[7]), uint32(as[cusparse.CusparseSolvePolicy_t](&w[8])), w[9])
+		}))
+	}},
+	{"cusparseScsrilu02_bufferSize", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.IluSize(c, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusparse.Csrilu02Info_t](&w[7]), as[*int32](&w[8]))
+		}))
+	}},
+	{"cusparseSetMatDiagType", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SetTriangle(c, as[cusparse.CusparseMatDescr_t](&w[0]), uint32(as[cusparse.CusparseDiagType_t](&w[1])))
+		}))
+	}},
+	{"cusparseSetMatFillMode", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SetTriangle(c, as[cusparse.CusparseMatDescr_t](&w[0]), uint32(as[cusparse.CusparseFillMode_t](&w[1])))
+		}))
+	}},
+	{"cusparseSetMatIndexBase", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SetBase(c, as[cusparse.CusparseMatDescr_t](&w[0]), int(as[cusparse.CusparseIndexBase_t](&w[1])))
+		}))
+	}},
+	{"cusparseSetMatType", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SetKind(c, as[cusparse.CusparseMatDescr_t](&w[0]), as[cusparse.CusparseMatrixType_t](&w[1]))
+		}))
+	}},
+	{"cusparseSetPointerMode", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SetPointerMode(c, as[cusparse.CusparseHandle_t](&w[0]), uint32(as[cusparse.CusparsePointerMode_t](&w[1])))
+		}))
+	}},
+	{"cusparseSetStream", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.SetStream(c, as[cusparse.CusparseHandle_t](&w[0]), as[cu.CUstream](&w[1])) }))
+	}},
+	{"cusparseSnnz", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.CountNonzeros(c, kit.R32F, as[cusparse.CusparseHandle_t](&w[0]), as[cusparse.CusparseDirection_t](&w[1]), int(as[int32](&w[2])), int(as[int32](&w[3])), as[cusparse.CusparseMatDescr_t](&w[4]), w[5], int(as[int32](&w[6])), w[7], w[8])
+		}))
+	}},
+	{"cusparseSpMM", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SpMM(c, as[cusparse.CusparseHandle_t](&w[0]), kit.Op(as[cusparse.CusparseOperation_t](&w[1])), kit.Op(as[cusparse.CusparseOperation_t](&w[2])), w[3], as[cusparse.CusparseSpMatDescr_t](&w[4]), as[cusparse.CusparseDnMatDescr_t](&w[5]), w[6], as[cusparse.CusparseDnMatDescr_t](&w[7]), kit.Type(as[cutypes.CudaDataType_t](&w[8])), int(as[cusparse.CusparseSpMMAlg_t](&w[9])), w[10])
+		}))
+	}},
+	{"cusparseSpMM_bufferSize", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SpMMSize(c, as[cusparse.CusparseHandle_t](&w[0]), kit.Op(as[cusparse.CusparseOperation_t](&w[1])), kit.Op(as[cusparse.CusparseOperation_t](&w[2])), w[3], as[cusparse.CusparseSpMatDescr_t](&w[4]), as[cusparse.CusparseDnMatDescr_t](&w[5]), w[6], as[cusparse.CusparseDnMatDescr_t](&w[7]), kit.Type(as[cutypes.CudaDataType_t](&w[8])), int(as[cusparse.CusparseSpMMAlg_t](&w[9])), as[*uint64](&w[10]))
+		}))
+	}},
+	{"cusparseSpMM_preprocess", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.PrepareSpMM(c, as[cusparse.CusparseHandle_t](&w[0]), kit.Op(as[cusparse.CusparseOperation_t](&w[1])), kit.Op(as[cusparse.CusparseOperation_t](&w[2])), w[3], as[cusparse.CusparseSpMatDescr_t](&w[4]), as[cusparse.CusparseDnMatDescr_t](&w[5]), w[6], as[cusparse.CusparseDnMatDescr_t](&w[7]), kit.Type(as[cutypes.CudaDataType_t](&w[8])), int(as[cusparse.CusparseSpMMAlg_t](&w[9])), w[10])
+		}))
+	}},
+	{"cusparseSpMV", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SpMV(c, as[cusparse.CusparseHandle_t](&w[0]), kit.Op(as[cusparse.CusparseOperation_t](&w[1])), w[2], as[cusparse.CusparseSpMatDescr_t](&w[3]), as[cusparse.CusparseDnVecDescr_t](&w[4]), w[5], as[cusparse.CusparseDnVecDescr_t](&w[6]), kit.Type(as[cutypes.CudaDataType_t](&w[7])), int(as[cusparse.CusparseSpMVAlg_t](&w[8])), w[9])
+		}))
+	}},
+	{"cusparseSpMV_bufferSize", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SpMVSize(c, as[cusparse.CusparseHandle_t](&w[0]), kit.Op(as[cusparse.CusparseOperation_t](&w[1])), w[2], as[cusparse.CusparseSpMatDescr_t](&w[3]), as[cusparse.CusparseDnVecDescr_t](&w[4]), w[5], as[cusparse.CusparseDnVecDescr_t](&w[6]), kit.Type(as[cutypes.CudaDataType_t](&w[7])), int(as[cusparse.CusparseSpMVAlg_t](&w[8])), as[*uint64](&w[9]))
+		}))
+	}},
+	{"cusparseSpMV_preprocess", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.PrepareSpMV(c, as[cusparse.CusparseHandle_t](&w[0]), kit.Op(as[cusparse.CusparseOperation_t](&w[1])), w[2], as[cusparse.CusparseSpMatDescr_t](&w[3]), as[cusparse.CusparseDnVecDescr_t](&w[4]), w[5], as[cusparse.CusparseDnVecDescr_t](&w[6]), kit.Type(as[cutypes.CudaDataType_t](&w[7])), int(as[cusparse.CusparseSpMVAlg_t](&w[8])), w[9])
+		}))
+	}},
+	{"cusparseSpMatGetSize", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.GetSize(c, as[cusparse.CusparseSpMatDescr_t](&w[0]), as[*int64](&w[1]), as[*int64](&w[2]), as[*int64](&w[3]))
+		}))
+	}},
+	{"cusparseSpMatSetAttribute", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SetAttribute(c, as[cusparse.CusparseSpMatDescr_t](&w[0]), as[cusparse.CusparseSpMatAttribute_t](&w[1]), w[2], int(as[uint64](&w[3])))
+		}))
+	}},
+	{"cusparseSpMatSetValues", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.SetValues(c, as[cusparse.CusparseSpMatDescr_t](&w[0]), w[1]) }))
+	}},
+	{"cusparseSpSM_analysis", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.AnalyseSpSM(c, as[cusparse.CusparseHandle_t](&w[0]), kit.Op(as[cusparse.CusparseOperation_t](&w[1])), kit.Op(as[cusparse.CusparseOperation_t](&w[2])), w[3], as[cusparse.CusparseSpMatDescr_t](&w[4]), as[cusparse.CusparseDnMatDescr_t](&w[5]), as[cusparse.CusparseDnMatDescr_t](&w[6]), kit.Type(as[cutypes.CudaDataType_t](&w[7])), int(as[cusparse.CusparseSpSMAlg_t](&w[8])), as[cusparse.CusparseSpSMDescr_t](&w[9]), w[10])
+		}))
+	}},
+	{"cusparseSpSM_bufferSize", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SpSMSize(c, as[cusparse.CusparseHandle_t](&w[0]), kit.Op(as[cusparse.CusparseOperation_t](&w[1])), kit.Op(as[cusparse.CusparseOperation_t](&w[2])), w[3], as[cusparse.CusparseSpMatDescr_t](&w[4]), as[cusparse.CusparseDnMatDescr_t](&w[5]), as[cusparse.CusparseDnMatDescr_t](&w[6]), kit.Type(as[cutypes.CudaDataType_t](&w[7])), int(as[cusparse.CusparseSpSMAlg_t](&w[8])), as[cusparse.CusparseSpSMDescr_t](&w[9]), as[*uint64](&w[10]))
+		}))
+	}},
+	{"cusparseSpSM_createDescr", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.CreateSpSM(c, as[*cusparse.CusparseSpSMDescr_t](&w[0])) }))
+	}},
+	{"cusparseSpSM_destroyDescr", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.DestroySpSM(c, as[cusparse.CusparseSpSMDescr_t](&w[0])) }))
+	}},
+	{"cusparseSpSM_solve", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SolveSpSM(c, as[cusparse.CusparseHandle_t](&w[0]), kit.Op(as[cusparse.CusparseOperation_t](&w[1])), kit.Op(as[cusparse.CusparseOperation_t](&w[2])), w[3], as[cusparse.CusparseSpMatDescr_t](&w[4]), as[cusparse.CusparseDnMatDescr_t](&w[5]), as[cusparse.CusparseDnMatDescr_t](&w[6]), kit.Type(as[cutypes.CudaDataType_t](&w[7])), int(as[cusparse.CusparseSpSMAlg_t](&w[8])), as[cusparse.CusparseSpSMDescr_t](&w[9]))
+		}))
+	}},
+	{"cusparseSpSV_analysis", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.AnalyseSpSV(c, as[cusparse.CusparseHandle_t](&w[0]), kit.Op(as[cusparse.CusparseOperation_t](&w[1])), w[2], as[cusparse.CusparseSpMatDescr_t](&w[3]), as[cusparse.CusparseDnVecDescr_t](&w[4]), as[cusparse.CusparseDnVecDescr_t](&w[5]), kit.Type(as[cutypes.CudaDataType_t](&w[6])), int(as[cusparse.CusparseSpSVAlg_t](&w[7])), as[cusparse.CusparseSpSVDescr_t](&w[8]), w[9])
+		}))
+	}},
+	{"cusparseSpSV_bufferSize", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SpSVSize(c, as[cusparse.CusparseHandle_t](&w[0]), kit.Op(as[cusparse.CusparseOperation_t](&w[1])), w[2], as[cusparse.CusparseSpMatDescr_t](&w[3]), as[cusparse.CusparseDnVecDescr_t](&w[4]), as[cusparse.CusparseDnVecDescr_t](&w[5]), kit.Type(as[cutypes.CudaDataType_t](&w[6])), int(as[cusparse.CusparseSpSVAlg_t](&w[7])), as[cusparse.CusparseSpSVDescr_t](&w[8]), as[*uint64](&w[9]))
+		}))
+	}},
+	{"cusparseSpSV_createDescr", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.CreateSpSV(c, as[*cusparse.CusparseSpSVDescr_t](&w[0])) }))
+	}},
+	{"cusparseSpSV_destroyDescr", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.DestroySpSV(c, as[cusparse.CusparseSpSVDescr_t](&w[0])) }))
+	}},
+	{"cusparseSpSV_solve", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SolveSpSV(c, as[cusparse.CusparseHandle_t](&w[0]), kit.Op(as[cusparse.CusparseOperation_t](&w[1])), w[2], as[cusparse.CusparseSpMatDescr_t](&w[3]), as[cusparse.CusparseDnVecDescr_t](&w[4]), as[cusparse.CusparseDnVecDescr_t](&w[5]), kit.Type(as[cutypes.CudaDataType_t](&w[6])), int(as[cusparse.CusparseSpSVAlg_t](&w[7])), as[cusparse.CusparseSpSVDescr_t](&w[8]))
+		}))
+	}},
+	{"cusparseSpVV", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.Dot(c, as[cusparse.CusparseHandle_t](&w[0]), kit.Op(as[cusparse.CusparseOperation_t](&w[1])), as[cusparse.CusparseSpVecDescr_t](&w[2]), as[cusparse.CusparseDnVecDescr_t](&w[3]), w[4], kit.Type(as[cutypes.CudaDataType_t](&w[5])), w[6])
+		}))
+	}},
+	{"cusparseSpVV_bufferSize", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.DotSize(c, as[cusparse.CusparseHandle_t](&w[0]), kit.Op(as[cusparse.CusparseOperation_t](&w[1])), as[cusparse.CusparseSpVecDescr_t](&w[2]), as[cusparse.CusparseDnVecDescr_t](&w[3]), w[4], kit.Type(as[cutypes.CudaDataType_t](&w[5])), as[*uint64](&w[6]))
+		}))
+	}},
+	{"cusparseSpVecSetValues", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() { sparse.SetSpVecValues(c, as[cusparse.CusparseSpVecDescr_t](&w[0]), w[1]) }))
+	}},
+	{"cusparseSparseToDense", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.ToDense(c, as[cusparse.CusparseHandle_t](&w[0]), as[cusparse.CusparseSpMatDescr_t](&w[1]), as[cusparse.CusparseDnMatDescr_t](&w[2]), int(as[cusparse.CusparseSparseToDenseAlg_t](&w[3])), w[4])
+		}))
+	}},
+	{"cusparseSparseToDense_bufferSize", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.ToDenseSize(c, as[cusparse.CusparseHandle_t](&w[0]), as[cusparse.CusparseSpMatDescr_t](&w[1]), as[cusparse.CusparseDnMatDescr_t](&w[2]), int(as[cusparse.CusparseSparseToDenseAlg_t](&w[3])), as[*uint64](&w[4]))
+		}))
+	}},
+	{"cusparseXcoo2csr", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.CompressRows(c, as[cusparse.CusparseHandle_t](&w[0]), w[1], int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[cusparse.CusparseIndexBase_t](&w[5])))
+		}))
+	}},
+	{"cusparseXcoosortByColumn", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SortCooByColumn(c, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], w[5], w[6], w[7])
+		}))
+	}},
+	{"cusparseXcoosortByRow", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SortCooByRow(c, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], w[5], w[6], w[7])
+		}))
+	}},
+	{"cusparseXcoosort_bufferSizeExt", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SortSize(c, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], w[5], as[*uint64](&w[6]))
+		}))
+	}},
+	{"cusparseXcscsort", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SortCsc(c, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), as[cusparse.CusparseMatDescr_t](&w[4]), w[5], w[6], w[7], w[8])
+		}))
+	}},
+	{"cusparseXcscsort_bufferSizeExt", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SortSize(c, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], w[5], as[*uint64](&w[6]))
+		}))
+	}},
+	{"cusparseXcsr2coo", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.ExpandRows(c, as[cusparse.CusparseHandle_t](&w[0]), w[1], int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], int(as[cusparse.CusparseIndexBase_t](&w[5])))
+		}))
+	}},
+	{"cusparseXcsrilu02_zeroPivot", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.ZeroPivot(c, as[cusparse.CusparseHandle_t](&w[0]), as[cusparse.Csrilu02Info_t](&w[1]), w[2])
+		}))
+	}},
+	{"cusparseXcsrsort", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SortCsr(c, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), as[cusparse.CusparseMatDescr_t](&w[4]), w[5], w[6], w[7], w[8])
+		}))
+	}},
+	{"cusparseXcsrsort_bufferSizeExt", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.SortSize(c, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], w[5], as[*uint64](&w[6]))
+		}))
+	}},
+	{"cusparseZcsrilu02", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.Ilu(c, kit.C64F, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusparse.Csrilu02Info_t](&w[7]), uint32(as[cusparse.CusparseSolvePolicy_t](&w[8])), w[9])
+		}))
+	}},
+	{"cusparseZcsrilu02_analysis", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.AnalyseIlu(c, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusparse.Csrilu02Info_t](&w[7]), uint32(as[cusparse.CusparseSolvePolicy_t](&w[8])), w[9])
+		}))
+	}},
+	{"cusparseZcsrilu02_bufferSize", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.IluSize(c, as[cusparse.CusparseHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusparse.Csrilu02Info_t](&w[7]), as[*int32](&w[8]))
+		}))
+	}},
+	{"cusparseZnnz", func(c kit.Call, w *words) int {
+		return int(sparse.Statuses.Of(func() {
+			sparse.CountNonzeros(c, kit.C64F, as[cusparse.CusparseHandle_t](&w[0]), as[cusparse.CusparseDirection_t](&w[1]), int(as[int32](&w[2])), int(as[int32](&w[3])), as[cusparse.CusparseMatDescr_t](&w[4]), w[5], int(as[int32](&w[6])), w[7], w[8])
+		}))
+	}},
 }

@@ -512,6 +512,241 @@ static word cublasZtrttp(word a0, word a1, word a2, word a3, word a4, word a5) {
 static word cudnnGetCudartVersion(void) { return enter(DRIVER_FUNCTIONS + 509, 0); }
 static word cudnnGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 510, (word[]){a0, a1}); }
 static word cudnnGetVersion(void) { return enter(DRIVER_FUNCTIONS + 511, 0); }
+static word cufftCreate(word a0) { return enter(DRIVER_FUNCTIONS + 512, (word[]){a0}); }
+static word cufftDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 513, (word[]){a0}); }
+static word cufftEstimate1d(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 514, (word[]){a0, a1, a2, a3}); }
+static word cufftEstimate2d(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 515, (word[]){a0, a1, a2, a3}); }
+static word cufftEstimate3d(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 516, (word[]){a0, a1, a2, a3, a4}); }
+static word cufftEstimateMany(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 517, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cufftExecC2C(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 518, (word[]){a0, a1, a2, a3}); }
+static word cufftExecC2R(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 519, (word[]){a0, a1, a2}); }
+static word cufftExecD2Z(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 520, (word[]){a0, a1, a2}); }
+static word cufftExecR2C(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 521, (word[]){a0, a1, a2}); }
+static word cufftExecZ2D(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 522, (word[]){a0, a1, a2}); }
+static word cufftExecZ2Z(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 523, (word[]){a0, a1, a2, a3}); }
+static word cufftGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 524, (word[]){a0, a1}); }
+static word cufftGetSize(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 525, (word[]){a0, a1}); }
+static word cufftGetSize1d(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 526, (word[]){a0, a1, a2, a3, a4}); }
+static word cufftGetSize2d(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 527, (word[]){a0, a1, a2, a3, a4}); }
+static word cufftGetSize3d(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 528, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cufftGetSizeMany(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 529, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cufftGetSizeMany64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 530, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cufftGetVersion(word a0) { return enter(DRIVER_FUNCTIONS + 531, (word[]){a0}); }
+static word cufftMakePlan1d(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 532, (word[]){a0, a1, a2, a3, a4}); }
+static word cufftMakePlan2d(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 533, (word[]){a0, a1, a2, a3, a4}); }
+static word cufftMakePlan3d(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 534, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cufftMakePlanMany(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 535, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cufftMakePlanMany64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 536, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cufftPlan1d(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 537, (word[]){a0, a1, a2, a3}); }
+static word cufftPlan2d(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 538, (word[]){a0, a1, a2, a3}); }
+static word cufftPlan3d(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 539, (word[]){a0, a1, a2, a3, a4}); }
+static word cufftPlanMany(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 540, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cufftSetAutoAllocation(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 541, (word[]){a0, a1}); }
+static word cufftSetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 542, (word[]){a0, a1}); }
+static word cufftSetWorkArea(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 543, (word[]){a0, a1}); }
+static word cufftXtExec(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 544, (word[]){a0, a1, a2, a3}); }
+static word cufftXtGetSizeMany(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 545, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cufftXtMakePlanMany(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 546, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word curandCreateGenerator(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 547, (word[]){a0, a1}); }
+static word curandCreateGeneratorHost(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 548, (word[]){a0, a1}); }
+static word curandDestroyGenerator(word a0) { return enter(DRIVER_FUNCTIONS + 549, (word[]){a0}); }
+static word curandGenerate(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 550, (word[]){a0, a1, a2}); }
+static word curandGenerateLogNormal(word a0, word a1, word a2, float a3, float a4) { return enter(DRIVER_FUNCTIONS + 551, (word[]){a0, a1, a2, BITS(float, a3), BITS(float, a4)}); }
+static word curandGenerateLogNormalDouble(word a0, word a1, word a2, double a3, double a4) { return enter(DRIVER_FUNCTIONS + 552, (word[]){a0, a1, a2, BITS(double, a3), BITS(double, a4)}); }
+static word curandGenerateLongLong(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 553, (word[]){a0, a1, a2}); }
+static word curandGenerateNormal(word a0, word a1, word a2, float a3, float a4) { return enter(DRIVER_FUNCTIONS + 554, (word[]){a0, a1, a2, BITS(float, a3), BITS(float, a4)}); }
+static word curandGenerateNormalDouble(word a0, word a1, word a2, double a3, double a4) { return enter(DRIVER_FUNCTIONS + 555, (word[]){a0, a1, a2, BITS(double, a3), BITS(double, a4)}); }
+static word curandGeneratePoisson(word a0, word a1, word a2, double a3) { return enter(DRIVER_FUNCTIONS + 556, (word[]){a0, a1, a2, BITS(double, a3)}); }
+static word curandGenerateSeeds(word a0) { return enter(DRIVER_FUNCTIONS + 557, (word[]){a0}); }
+static word curandGenerateUniform(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 558, (word[]){a0, a1, a2}); }
+static word curandGenerateUniformDouble(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 559, (word[]){a0, a1, a2}); }
+static word curandGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 560, (word[]){a0, a1}); }
+static word curandGetVersion(word a0) { return enter(DRIVER_FUNCTIONS + 561, (word[]){a0}); }
+static word curandSetGeneratorOffset(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 562, (word[]){a0, a1}); }
+static word curandSetGeneratorOrdering(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 563, (word[]){a0, a1}); }
+static word curandSetPseudoRandomGeneratorSeed(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 564, (word[]){a0, a1}); }
+static word curandSetQuasiRandomGeneratorDimensions(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 565, (word[]){a0, a1}); }
+static word curandSetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 566, (word[]){a0, a1}); }
+static word cusolverDnCgeqrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 567, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverDnCgeqrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 568, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnCgetrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 569, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnCgetrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 570, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnCgetrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 571, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnCpotrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 572, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnCpotrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 573, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverDnCpotrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 574, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnCpotri(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 575, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnCpotri_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 576, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnCpotrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 577, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverDnCpotrsBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 578, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnCreate(word a0) { return enter(DRIVER_FUNCTIONS + 579, (word[]){a0}); }
+static word cusolverDnCreateParams(word a0) { return enter(DRIVER_FUNCTIONS + 580, (word[]){a0}); }
+static word cusolverDnCungqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 581, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnCungqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 582, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnCunmqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 583, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cusolverDnCunmqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 584, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cusolverDnDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 585, (word[]){a0}); }
+static word cusolverDnDestroyParams(word a0) { return enter(DRIVER_FUNCTIONS + 586, (word[]){a0}); }
+static word cusolverDnDgeqrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 587, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverDnDgeqrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 588, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnDgetrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 589, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnDgetrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 590, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnDgetrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 591, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnDorgqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 592, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnDorgqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 593, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnDormqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 594, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cusolverDnDormqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 595, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cusolverDnDpotrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 596, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnDpotrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 597, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverDnDpotrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 598, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnDpotri(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 599, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnDpotri_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 600, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnDpotrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 601, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverDnDpotrsBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 602, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnGetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 603, (word[]){a0, a1}); }
+static word cusolverDnSetAdvOptions(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 604, (word[]){a0, a1, a2}); }
+static word cusolverDnSetDeterministicMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 605, (word[]){a0, a1}); }
+static word cusolverDnSetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 606, (word[]){a0, a1}); }
+static word cusolverDnSgeqrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 607, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverDnSgeqrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 608, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnSgetrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 609, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnSgetrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 610, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnSgetrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 611, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnSorgqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 612, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnSorgqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 613, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnSormqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 614, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cusolverDnSormqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 615, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cusolverDnSpotrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 616, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnSpotrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 617, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverDnSpotrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 618, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnSpotri(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 619, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnSpotri_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 620, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnSpotrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 621, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverDnSpotrsBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 622, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnXgeqrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 623, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
+static word cusolverDnXgeqrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 624, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cusolverDnXgetrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 625, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cusolverDnXgetrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 626, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnXgetrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 627, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cusolverDnXpotrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 628, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cusolverDnXpotrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 629, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnXpotrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 630, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cusolverDnZgeqrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 631, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverDnZgeqrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 632, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnZgetrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 633, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnZgetrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 634, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnZgetrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 635, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnZpotrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 636, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnZpotrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 637, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverDnZpotrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 638, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnZpotri(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 639, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnZpotri_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 640, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnZpotrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 641, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverDnZpotrsBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 642, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnZungqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 643, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnZungqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 644, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnZunmqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 645, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cusolverDnZunmqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 646, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cusolverGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 647, (word[]){a0, a1}); }
+static word cusolverGetVersion(word a0) { return enter(DRIVER_FUNCTIONS + 648, (word[]){a0}); }
+static word cusparseCcsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 649, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseCcsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 650, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseCcsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 651, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseCnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 652, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseCooSetPointers(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 653, (word[]){a0, a1, a2, a3}); }
+static word cusparseCooSetStridedBatch(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 654, (word[]){a0, a1, a2}); }
+static word cusparseCreate(word a0) { return enter(DRIVER_FUNCTIONS + 655, (word[]){a0}); }
+static word cusparseCreateConstCoo(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 656, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseCreateConstCsc(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 657, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseCreateConstCsr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 658, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseCreateConstDnMat(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 659, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseCreateConstDnVec(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 660, (word[]){a0, a1, a2, a3}); }
+static word cusparseCreateConstSpVec(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 661, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusparseCreateCoo(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 662, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseCreateCsc(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 663, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseCreateCsr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 664, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseCreateCsrilu02Info(word a0) { return enter(DRIVER_FUNCTIONS + 665, (word[]){a0}); }
+static word cusparseCreateDnMat(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 666, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseCreateDnVec(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 667, (word[]){a0, a1, a2, a3}); }
+static word cusparseCreateIdentityPermutation(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 668, (word[]){a0, a1, a2}); }
+static word cusparseCreateMatDescr(word a0) { return enter(DRIVER_FUNCTIONS + 669, (word[]){a0}); }
+static word cusparseCreateSpVec(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 670, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusparseCscSetPointers(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 671, (word[]){a0, a1, a2, a3}); }
+static word cusparseCsr2cscEx2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 672, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
+static word cusparseCsr2cscEx2_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 673, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
+static word cusparseCsrSetPointers(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 674, (word[]){a0, a1, a2, a3}); }
+static word cusparseCsrSetStridedBatch(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 675, (word[]){a0, a1, a2, a3}); }
+static word cusparseDcsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 676, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseDcsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 677, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseDcsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 678, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseDenseToSparse_analysis(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 679, (word[]){a0, a1, a2, a3, a4}); }
+static word cusparseDenseToSparse_bufferSize(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 680, (word[]){a0, a1, a2, a3, a4}); }
+static word cusparseDenseToSparse_convert(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 681, (word[]){a0, a1, a2, a3, a4}); }
+static word cusparseDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 682, (word[]){a0}); }
+static word cusparseDestroyCsrilu02Info(word a0) { return enter(DRIVER_FUNCTIONS + 683, (word[]){a0}); }
+static word cusparseDestroyDnMat(word a0) { return enter(DRIVER_FUNCTIONS + 684, (word[]){a0}); }
+static word cusparseDestroyDnVec(word a0) { return enter(DRIVER_FUNCTIONS + 685, (word[]){a0}); }
+static word cusparseDestroyMatDescr(word a0) { return enter(DRIVER_FUNCTIONS + 686, (word[]){a0}); }
+static word cusparseDestroySpMat(word a0) { return enter(DRIVER_FUNCTIONS + 687, (word[]){a0}); }
+static word cusparseDestroySpVec(word a0) { return enter(DRIVER_FUNCTIONS + 688, (word[]){a0}); }
+static word cusparseDnMatSetStridedBatch(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 689, (word[]){a0, a1, a2}); }
+static word cusparseDnMatSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 690, (word[]){a0, a1}); }
+static word cusparseDnVecSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 691, (word[]){a0, a1}); }
+static word cusparseDnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 692, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseGather(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 693, (word[]){a0, a1, a2}); }
+static word cusparseGetPointerMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 694, (word[]){a0, a1}); }
+static word cusparseGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 695, (word[]){a0, a1}); }
+static word cusparseGetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 696, (word[]){a0, a1}); }
+static word cusparseGetVersion(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 697, (word[]){a0, a1}); }
+static word cusparseScatter(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 698, (word[]){a0, a1, a2}); }
+static word cusparseScsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 699, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseScsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 700, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseScsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 701, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseSetMatDiagType(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 702, (word[]){a0, a1}); }
+static word cusparseSetMatFillMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 703, (word[]){a0, a1}); }
+static word cusparseSetMatIndexBase(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 704, (word[]){a0, a1}); }
+static word cusparseSetMatType(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 705, (word[]){a0, a1}); }
+static word cusparseSetPointerMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 706, (word[]){a0, a1}); }
+static word cusparseSetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 707, (word[]){a0, a1}); }
+static word cusparseSnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 708, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseSpMM(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 709, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseSpMM_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 710, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseSpMM_preprocess(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 711, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseSpMV(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 712, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseSpMV_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 713, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseSpMV_preprocess(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 714, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseSpMatGetSize(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 715, (word[]){a0, a1, a2, a3}); }
+static word cusparseSpMatSetAttribute(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 716, (word[]){a0, a1, a2, a3}); }
+static word cusparseSpMatSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 717, (word[]){a0, a1}); }
+static word cusparseSpSM_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 718, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseSpSM_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 719, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseSpSM_createDescr(word a0) { return enter(DRIVER_FUNCTIONS + 720, (word[]){a0}); }
+static word cusparseSpSM_destroyDescr(word a0) { return enter(DRIVER_FUNCTIONS + 721, (word[]){a0}); }
+static word cusparseSpSM_solve(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 722, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseSpSV_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 723, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseSpSV_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 724, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseSpSV_createDescr(word a0) { return enter(DRIVER_FUNCTIONS + 725, (word[]){a0}); }
+static word cusparseSpSV_destroyDescr(word a0) { return enter(DRIVER_FUNCTIONS + 726, (word[]){a0}); }
+static word cusparseSpSV_solve(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 727, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseSpVV(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 728, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseSpVV_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 729, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseSpVecSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 730, (word[]){a0, a1}); }
+static word cusparseSparseToDense(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 731, (word[]){a0, a1, a2, a3, a4}); }
+static word cusparseSparseToDense_bufferSize(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 732, (word[]){a0, a1, a2, a3, a4}); }
+static word cusparseXcoo2csr(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 733, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusparseXcoosortByColumn(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 734, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusparseXcoosortByRow(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 735, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusparseXcoosort_bufferSizeExt(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 736, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseXcscsort(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 737, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseXcscsort_bufferSizeExt(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 738, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseXcsr2coo(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 739, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusparseXcsrilu02_zeroPivot(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 740, (word[]){a0, a1, a2}); }
+static word cusparseXcsrsort(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 741, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseXcsrsort_bufferSizeExt(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 742, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseZcsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 743, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseZcsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 744, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseZcsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 745, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseZnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 746, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
 
 static const word library_entries[] = {
   (word)cublasAsumEx,
@@ -1026,4 +1261,239 @@ static const word library_entries[] = {
   (word)cudnnGetCudartVersion,
   (word)cudnnGetProperty,
   (word)cudnnGetVersion,
+  (word)cufftCreate,
+  (word)cufftDestroy,
+  (word)cufftEstimate1d,
+  (word)cufftEstimate2d,
+  (word)cufftEstimate3d,
+  (word)cufftEstimateMany,
+  (word)cufftExecC2C,
+  (word)cufftExecC2R,
+  (word)cufftExecD2Z,
+  (word)cufftExecR2C,
+  (word)cufftExecZ2D,
+  (word)cufftExecZ2Z,
+  (word)cufftGetProperty,
+  (word)cufftGetSize,
+  (word)cufftGetSize1d,
+  (word)cufftGetSize2d,
+  (word)cufftGetSize3d,
+  (word)cufftGetSizeMany,
+  (word)cufftGetSizeMany64,
+  (word)cufftGetVersion,
+  (word)cufftMakePlan1d,
+  (word)cufftMakePlan2d,
+  (word)cufftMakePlan3d,
+  (word)cufftMakePlanMany,
+  (word)cufftMakePlanMany64,
+  (word)cufftPlan1d,
+  (word)cufftPlan2d,
+  (word)cufftPlan3d,
+  (word)cufftPlanMany,
+  (word)cufftSetAutoAllocation,
+  (word)cufftSetStream,
+  (word)cufftSetWorkArea,
+  (word)cufftXtExec,
+  (word)cufftXtGetSizeMany,
+  (word)cufftXtMakePlanMany,
+  (word)curandCreateGenerator,
+  (word)curandCreateGeneratorHost,
+  (word)curandDestroyGenerator,
+  (word)curandGenerate,
+  (word)curandGenerateLogNormal,
+  (word)curandGenerateLogNormalDouble,
+  (word)curandGenerateLongLong,
+  (word)curandGenerateNormal,
+  (word)curandGenerateNormalDouble,
+  (word)curandGeneratePoisson,
+  (word)curandGenerateSeeds,
+  (word)curandGenerateUniform,
+  (word)curandGenerateUniformDouble,
+  (word)curandGetProperty,
+  (word)curandGetVersion,
+  (word)curandSetGeneratorOffset,
+  (word)curandSetGeneratorOrdering,
+  (word)curandSetPseudoRandomGeneratorSeed,
+  (word)curandSetQuasiRandomGeneratorDimensions,
+  (word)curandSetStream,
+  (word)cusolverDnCgeqrf,
+  (word)cusolverDnCgeqrf_bufferSize,
+  (word)cusolverDnCgetrf,
+  (word)cusolverDnCgetrf_bufferSize,
+  (word)cusolverDnCgetrs,
+  (word)cusolverDnCpotrf,
+  (word)cusolverDnCpotrfBatched,
+  (word)cusolverDnCpotrf_bufferSize,
+  (word)cusolverDnCpotri,
+  (word)cusolverDnCpotri_bufferSize,
+  (word)cusolverDnCpotrs,
+  (word)cusolverDnCpotrsBatched,
+  (word)cusolverDnCreate,
+  (word)cusolverDnCreateParams,
+  (word)cusolverDnCungqr,
+  (word)cusolverDnCungqr_bufferSize,
+  (word)cusolverDnCunmqr,
+  (word)cusolverDnCunmqr_bufferSize,
+  (word)cusolverDnDestroy,
+  (word)cusolverDnDestroyParams,
+  (word)cusolverDnDgeqrf,
+  (word)cusolverDnDgeqrf_bufferSize,
+  (word)cusolverDnDgetrf,
+  (word)cusolverDnDgetrf_bufferSize,
+  (word)cusolverDnDgetrs,
+  (word)cusolverDnDorgqr,
+  (word)cusolverDnDorgqr_bufferSize,
+  (word)cusolverDnDormqr,
+  (word)cusolverDnDormqr_bufferSize,
+  (word)cusolverDnDpotrf,
+  (word)cusolverDnDpotrfBatched,
+  (word)cusolverDnDpotrf_bufferSize,
+  (word)cusolverDnDpotri,
+  (word)cusolverDnDpotri_bufferSize,
+  (word)cusolverDnDpotrs,
+  (word)cusolverDnDpotrsBatched,
+  (word)cusolverDnGetStream,
+  (word)cusolverDnSetAdvOptions,
+  (word)cusolverDnSetDeterministicMode,
+  (word)cusolverDnSetStream,
+  (word)cusolverDnSgeqrf,
+  (word)cusolverDnSgeqrf_bufferSize,
+  (word)cusolverDnSgetrf,
+  (word)cusolverDnSgetrf_bufferSize,
+  (word)cusolverDnSgetrs,
+  (word)cusolverDnSorgqr,
+  (word)cusolverDnSorgqr_bufferSize,
+  (word)cusolverDnSormqr,
+  (word)cusolverDnSormqr_bufferSize,
+  (word)cusolverDnSpotrf,
+  (word)cusolverDnSpotrfBatched,
+  (word)cusolverDnSpotrf_bufferSize,
+  (word)cusolverDnSpotri,
+  (word)cusolverDnSpotri_bufferSize,
+  (word)cusolverDnSpotrs,
+  (word)cusolverDnSpotrsBatched,
+  (word)cusolverDnXgeqrf,
+  (word)cusolverDnXgeqrf_bufferSize,
+  (word)cusolverDnXgetrf,
+  (word)cusolverDnXgetrf_bufferSize,
+  (word)cusolverDnXgetrs,
+  (word)cusolverDnXpotrf,
+  (word)cusolverDnXpotrf_bufferSize,
+  (word)cusolverDnXpotrs,
+  (word)cusolverDnZgeqrf,
+  (word)cusolverDnZgeqrf_bufferSize,
+  (word)cusolverDnZgetrf,
+  (word)cusolverDnZgetrf_bufferSize,
+  (word)cusolverDnZgetrs,
+  (word)cusolverDnZpotrf,
+  (word)cusolverDnZpotrfBatched,
+  (word)cusolverDnZpotrf_bufferSize,
+  (word)cusolverDnZpotri,
+  (word)cusolverDnZpotri_bufferSize,
+  (word)cusolverDnZpotrs,
+  (word)cusolverDnZpotrsBatched,
+  (word)cusolverDnZungqr,
+  (word)cusolverDnZungqr_bufferSize,
+  (word)cusolverDnZunmqr,
+  (word)cusolverDnZunmqr_bufferSize,
+  (word)cusolverGetProperty,
+  (word)cusolverGetVersion,
+  (word)cusparseCcsrilu02,
+  (word)cusparseCcsrilu02_analysis,
+  (word)cusparseCcsrilu02_bufferSize,
+  (word)cusparseCnnz,
+  (word)cusparseCooSetPointers,
+  (word)cusparseCooSetStridedBatch,
+  (word)cusparseCreate,
+  (word)cusparseCreateConstCoo,
+  (word)cusparseCreateConstCsc,
+  (word)cusparseCreateConstCsr,
+  (word)cusparseCreateConstDnMat,
+  (word)cusparseCreateConstDnVec,
+  (word)cusparseCreateConstSpVec,
+  (word)cusparseCreateCoo,
+  (word)cusparseCreateCsc,
+  (word)cusparseCreateCsr,
+  (word)cusparseCreateCsrilu02Info,
+  (word)cusparseCreateDnMat,
+  (word)cusparseCreateDnVec,
+  (word)cusparseCreateIdentityPermutation,
+  (word)cusparseCreateMatDescr,
+  (word)cusparseCreateSpVec,
+  (word)cusparseCscSetPointers,
+  (word)cusparseCsr2cscEx2,
+  (word)cusparseCsr2cscEx2_bufferSize,
+  (word)cusparseCsrSetPointers,
+  (word)cusparseCsrSetStridedBatch,
+  (word)cusparseDcsrilu02,
+  (word)cusparseDcsrilu02_analysis,
+  (word)cusparseDcsrilu02_bufferSize,
+  (word)cusparseDenseToSparse_analysis,
+  (word)cusparseDenseToSparse_bufferSize,
+  (word)cusparseDenseToSparse_convert,
+  (word)cusparseDestroy,
+  (word)cusparseDestroyCsrilu02Info,
+  (word)cusparseDestroyDnMat,
+  (word)cusparseDestroyDnVec,
+  (word)cusparseDestroyMatDescr,
+  (word)cusparseDestroySpMat,
+  (word)cusparseDestroySpVec,
+  (word)cusparseDnMatSetStridedBatch,
+  (word)cusparseDnMatSetValues,
+  (word)cusparseDnVecSetValues,
+  (word)cusparseDnnz,
+  (word)cusparseGather,
+  (word)cusparseGetPointerMode,
+  (word)cusparseGetProperty,
+  (word)cusparseGetStream,
+  (word)cusparseGetVersion,
+  (word)cusparseScatter,
+  (word)cusparseScsrilu02,
+  (word)cusparseScsrilu02_analysis,
+  (word)cusparseScsrilu02_bufferSize,
+  (word)cusparseSetMatDiagType,
+  (word)cusparseSetMatFillMode,
+  (word)cusparseSetMatIndexBase,
+  (word)cusparseSetMatType,
+  (word)cusparseSetPointerMode,
+  (word)cusparseSetStream,
+  (word)cusparseSnnz,
+  (word)cusparseSpMM,
+  (word)cusparseSpMM_bufferSize,
+  (word)cusparseSpMM_preprocess,
+  (word)cusparseSpMV,
+  (word)cusparseSpMV_bufferSize,
+  (word)cusparseSpMV_preprocess,
+  (word)cusparseSpMatGetSize,
+  (word)cusparseSpMatSetAttribute,
+  (word)cusparseSpMatSetValues,
+  (word)cusparseSpSM_analysis,
+  (word)cusparseSpSM_bufferSize,
+  (word)cusparseSpSM_createDescr,
+  (word)cusparseSpSM_destroyDescr,
+  (word)cusparseSpSM_solve,
+  (word)cusparseSpSV_analysis,
+  (word)cusparseSpSV_bufferSize,
+  (word)cusparseSpSV_createDescr,
+  (word)cusparseSpSV_destroyDescr,
+  (word)cusparseSpSV_solve,
+  (word)cusparseSpVV,
+  (word)cusparseSpVV_bufferSize,
+  (word)cusparseSpVecSetValues,
+  (word)cusparseSparseToDense,
+  (word)cusparseSparseToDense_bufferSize,
+  (word)cusparseXcoo2csr,
+  (word)cusparseXcoosortByColumn,
+  (word)cusparseXcoosortByRow,
+  (word)cusparseXcoosort_bufferSizeExt,
+  (word)cusparseXcscsort,
+  (word)cusparseXcscsort_bufferSizeExt,
+  (word)cusparseXcsr2coo,
+  (word)cusparseXcsrilu02_zeroPivot,
+  (word)cusparseXcsrsort,
+  (word)cusparseXcsrsort_bufferSizeExt,
+  (word)cusparseZcsrilu02,
+  (word)cusparseZcsrilu02_analysis,
+  (word)cusparseZcsrilu02_bufferSize,
+  (word)cusparseZnnz,
 };

@@ -56,10 +56,10 @@ func GetrfBatched(c kit.Call, typ kit.Type, h Handle, n int, addr uintptr, lda i
 	kit.Valid(count >= 0)
 	q.Launch(c, kit.Cost(n, n, n, count), func(m kit.Memory) {
 		for batch := range count {
-			a := m.Member(a, batch, kit.Write)
-			factors := dense.Load(a, kit.Full)
-			zero := factors.LU(pivotsOf(m, pivots, batch, n, kit.Write))
-			factors.Store(a, kit.Full)
+			var zero int
+			dense.Change(m.Member(a, batch, kit.Write), kit.Full, func(factors dense.Copy) {
+				zero = factors.LU(pivotsOf(m, pivots, batch, n, kit.Write))
+			})
 			if info != 0 || pivots != 0 {
 				m.Array(kit.R32I, info+uintptr(4*batch), 1, kit.Write).SetInt(0, zero)
 			}
@@ -87,10 +87,9 @@ func GetrsBatched(
 	a, b := kit.Columns(typ, aAddr, n, n, lda).Listed(), kit.Columns(typ, bAddr, n, columns, ldb).Listed()
 	q.Launch(c, kit.Cost(n, n, columns, count), func(m kit.Memory) {
 		for batch := range count {
-			b := m.Member(b, batch, kit.Write)
-			x := dense.Load(b, kit.Full)
-			dense.SolveLU(x, m.Member(a, batch, kit.Read), pivotsOf(m, pivots, batch, n, kit.Read), op)
-			x.Store(b, kit.Full)
+			dense.Change(m.Member(b, batch, kit.Write), kit.Full, func(x dense.Copy) {
+				dense.SolveLU(x, m.Member(a, batch, kit.Read), pivotsOf(m, pivots, batch, n, kit.Read), op)
+			})
 		}
 	})
 }
@@ -109,9 +108,8 @@ func MatinvBatched(c kit.Call, typ kit.Type, h Handle, n int, addr uintptr, lda 
 	a := kit.Columns(typ, addr, n, n, lda).Listed()
 	kit.Valid(n <= largest)
 	invert(c, h, kit.Columns(typ, out, n, n, ldc).Listed(), info, count, func(m kit.Memory, batch int) (kit.Matrix, kit.Array) {
-		lu, factors, pivots := dense.Load(m.Member(a, batch, kit.Read), kit.Full), kit.NewMatrix(typ, n, n), kit.NewArray(kit.R32I, n)
-		lu.LU(pivots)
-		lu.Store(factors, kit.Full)
+		factors, pivots := m.Member(a, batch, kit.Read).Clone(), kit.NewArray(kit.R32I, n)
+		dense.Change(factors, kit.Full, func(lu dense.Copy) { lu.LU(pivots) })
 		return factors, pivots
 	})
 }
@@ -123,22 +121,12 @@ func invert(c kit.Call, h Handle, out kit.Operand, info uintptr, count int, fact
 		info := m.Array(kit.R32I, info, count, kit.Write)
 		for batch := range count {
 			factors, pivots := factored(m, batch)
-			info.SetInt(batch, firstZero(factors))
+			info.SetInt(batch, dense.FirstZero(factors))
 			x := dense.Identity(out.Type, n, n)
 			dense.SolveLU(x, factors, pivots, kit.Plain)
 			x.Store(m.Member(out, batch, kit.Write), kit.Full)
 		}
 	})
-}
-
-// firstZero is the place of the first zero on the diagonal, counting from 1, or 0.
-func firstZero(a kit.Matrix) int {
-	for i := range a.Cols {
-		if a.At(i, i) == 0 {
-			return i + 1
-		}
-	}
-	return 0
 }
 
 //softgpu:serves cublas?geqrfBatched
@@ -148,10 +136,7 @@ func GeqrfBatched(c kit.Call, typ kit.Type, h Handle, m, n int, addr uintptr, ld
 	a, tau := kit.Columns(typ, addr, m, n, lda).Listed(), kit.Vector(typ, tauAddr, min(m, n), 1).Listed()
 	q.Launch(c, kit.Cost(m, n, n, count), func(m kit.Memory) {
 		for batch := range count {
-			a := m.Member(a, batch, kit.Write)
-			factors := dense.Load(a, kit.Full)
-			factors.QR(m.Member(tau, batch, kit.Write).Data)
-			factors.Store(a, kit.Full)
+			dense.Change(m.Member(a, batch, kit.Write), kit.Full, func(factors dense.Copy) { factors.QR(m.Member(tau, batch, kit.Write).Data) })
 		}
 	})
 }

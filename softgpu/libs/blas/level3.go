@@ -126,9 +126,8 @@ func trsm(c kit.Call, h Handle, side Side, fill kit.Fill, op kit.Op, diag Diag, 
 				}
 			}
 			if alpha != 0 {
-				x := dense.Load(b, kit.Full)
-				x.Solve(dense.Load(m.Member(a.Operand, batch, kit.Read), a.fill), a.fill, unit)
-				x.Store(b, kit.Full)
+				triangle := dense.Load(m.Member(a.Operand, batch, kit.Read), a.fill)
+				dense.Change(b, kit.Full, func(x dense.Copy) { x.Solve(triangle, a.fill, unit) })
 			}
 		}
 	})

@@ -44,6 +44,23 @@ func Load(a kit.Matrix, fill kit.Fill) Copy {
 	return load[float64](a, fill)
 }
 
+// Change lets f work on a copy of a triangle, or of everything, and stores that back.
+func Change(a kit.Matrix, fill kit.Fill, f func(Copy)) {
+	m := Load(a, fill)
+	f(m)
+	m.Store(a, fill)
+}
+
+// FirstZero is the place of the first zero on the diagonal, counting from 1, or 0.
+func FirstZero(a kit.Matrix) int {
+	for i := range min(a.Rows, a.Cols) {
+		if a.At(i, i) == 0 {
+			return i + 1
+		}
+	}
+	return 0
+}
+
 // Identity is the first columns of an identity matrix.
 func Identity(typ kit.Type, rows, cols int) Copy {
 	a := kit.NewMatrix(typ, rows, cols)

@@ -85,7 +85,9 @@ func (c Call) Context() (ctx cu.CUcontext) {
 	return ctx
 }
 
-// handleBase makes handles look like pointers, and unlike the driver's.
+type handle interface{ ~uintptr | ~int32 }
+
+// handleBase makes handles look like pointers, and unlike the driver's. cuFFT's, which are ints, lose it.
 const handleBase = 0x5d << 40
 
 var (
@@ -94,13 +96,13 @@ var (
 )
 
 // Create gives an object a handle that has never been used.
-func Create[H ~uintptr](out *H, object any) {
+func Create[H handle](out *H, object any) {
 	Put(out, H(handleBase+16*serial.Add(1)))
 	objects.Store(uintptr(*out), object)
 }
 
 // Find returns a live object of the right type.
-func Find[T any, H ~uintptr](h H, otherwise Failure) *T {
+func Find[T any, H handle](h H, otherwise Failure) *T {
 	stored, _ := objects.Load(uintptr(h))
 	object, ok := stored.(*T)
 	Require(ok, otherwise)
@@ -108,7 +110,7 @@ func Find[T any, H ~uintptr](h H, otherwise Failure) *T {
 }
 
 // Destroy ends a handle.
-func Destroy[T any, H ~uintptr](h H, otherwise Failure) {
+func Destroy[T any, H handle](h H, otherwise Failure) {
 	Find[T](h, otherwise)
 	objects.Delete(uintptr(h))
 }
