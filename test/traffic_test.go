@@ -35,6 +35,7 @@ func TestTraffic(t *testing.T) {
 			{"many_properties", "cudaGetDeviceProperties", 100, 0},
 			{"many_queued_calls", "cudaEventRecord", 100, 0},
 			{"many_downloads", "cudaMemcpy", 100, 100},
+			{"many_uploads_beside_the_legacy_stream", "cudaStreamSynchronize", 100, 2},
 			{"many_batches", "cudaEventQuery", 200, 101},
 		} {
 			got := run(c.name)

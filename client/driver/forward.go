@@ -165,6 +165,10 @@ func (x *exchange) observe(call *codec.Call, waits bool) cu.CUresult {
 	if !waits && call != calls.CuStreamQuery && call != calls.CuEventQuery && call != calls.CuEventElapsedTime && call != calls.RcRefresh {
 		return x.await(call)
 	}
+	var behind uint64
+	if x.stream != nil {
+		behind = x.stream.legacy.last.Load()
+	}
 	p := &x.server.progress
 	before, epoch := p.clock.Load(), p.waits.Add(1)
 	if x.request.Refresh = p.busy.Load(); x.request.Refresh {
@@ -181,6 +185,7 @@ func (x *exchange) observe(call *codec.Call, waits bool) cu.CUresult {
 		x.thread.completed(x.context, nil, before)
 	case call == calls.CuStreamSynchronize || call == calls.CuStreamQuery || call == calls.RcDownload || call == calls.RcUpload:
 		x.stream.work.done.raise(epoch)
+		x.stream.legacy.done.raise(behind)
 		x.thread.completed(x.stream.context, x.stream, before)
 	}
 	return result

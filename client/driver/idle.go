@@ -40,7 +40,7 @@ func (s *stream) isIdle() bool {
 	last := max(s.work.last.Load(), sv.progress.unplaced.Load())
 	if s.isLegacy() {
 		last = max(last, c.work.last.Load())
-	} else if s.meetsLegacy() && c.legacy.work.last.Load() > c.legacy.doneUpTo() {
+	} else if s.meetsLegacy() && c.legacy.work.last.Load() > max(c.legacy.doneUpTo(), s.legacy.done.Load()) {
 		return false
 	}
 	return last <= s.doneUpTo()

@@ -17,6 +17,7 @@ type stream struct {
 	capture  atomic.Pointer[capture]
 	frontier atomic.Pointer[frontier]
 	work     backlog
+	legacy   backlog // of the legacy stream's work that its uploads have been put behind, if it meets that stream
 }
 
 // stream resolves a handle from the program, which may be one of the default streams.

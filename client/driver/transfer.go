@@ -93,7 +93,13 @@ func (t *Thread) uploadPiece(plan *uploadPlan, dst cu.CUdeviceptr, box *cu.CUDA_
 	if wait && !plan.isIdle() {
 		r = r.as(settling)
 	}
-	return r.with(from.bytes()).rcUpload(dst, box, size, 0, plan.handle, truth(wait))
+	// A program may never wait for the legacy stream itself. Waiting for this upload then tells how far that has got.
+	sent := plan.context.device.server.progress.waits.Load()
+	result := r.with(from.bytes()).rcUpload(dst, box, size, 0, plan.handle, truth(wait))
+	if result == 0 {
+		plan.legacy.last.raise(sent)
+	}
+	return result
 }
 
 func (t *Thread) uploadLater(s *stream, dst cu.CUdeviceptr, box *cu.CUDA_MEMCPY3D, from slab) cu.CUresult {

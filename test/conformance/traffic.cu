@@ -162,6 +162,19 @@ CASE(many_batches) {
   });
 }
 
+// As llama.cpp sends its inputs, having once used the legacy stream, for which it never waits.
+CASE(many_uploads_beside_the_legacy_stream) {
+  afterOneLaunch([](uint32_t* total) {
+    CHECK(cudaMemset(total, 0, 4));
+    for (uint32_t i = 1; i <= 100; i++) {
+      CHECK(cudaMemcpyAsync(total, &i, 4, cudaMemcpyHostToDevice, cudaStreamPerThread));
+      CHECK(cudaStreamSynchronize(cudaStreamPerThread));
+    }
+    add<<<1, 1>>>(total, 0);
+    return 100;
+  });
+}
+
 // Lets a test look at the processes. With no input it does not wait.
 static void pauseAt(const char* point) {
   std::printf("%s: %s\n", Case::running, point);

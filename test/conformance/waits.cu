@@ -87,6 +87,21 @@ CASE(upload_behind_the_legacy_stream) {
   expectHeld(idleStream(cudaStreamDefault), [](Spinner& s) { s.start(cudaStreamLegacy); });
 }
 
+CASE(upload_behind_the_legacy_stream_after_others_that_finished) {
+  cudaStream_t stream = idleStream(cudaStreamDefault);
+  uint32_t* word = deviceZeros<uint32_t>();
+  expectHeld(stream, [&](Spinner& s) {
+    for (uint32_t i = 0; i < 3; i++) {
+      CHECK(cudaMemsetAsync(word, 0, 4, cudaStreamLegacy));
+      CHECK(cudaMemcpyAsync(word, &i, 4, cudaMemcpyHostToDevice, stream));
+      CHECK(cudaStreamSynchronize(stream));
+    }
+    CHECK(cudaMemcpyAsync(word, &word, 4, cudaMemcpyHostToDevice, stream));
+    CHECK(cudaStreamSynchronize(stream));
+    s.start(cudaStreamLegacy);
+  });
+}
+
 CASE(legacy_upload_behind_a_blocking_stream) {
   cudaStream_t stream = idleStream(cudaStreamDefault);
   expectHeld(cudaStreamLegacy, [&](Spinner& s) { s.start(stream); });
