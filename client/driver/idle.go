@@ -69,11 +69,16 @@ func (x *exchange) noteWork(call *codec.Call) {
 			}
 		}
 	}
-	p, s := &x.server.progress, x.stream
-	if s == nil {
+	if p := &x.server.progress; x.stream == nil {
 		p.unplaced.raise(p.nextWait())
-		return
+	} else {
+		x.stream.noteWork()
 	}
+}
+
+// noteWork follows work that has been sent to the stream.
+func (s *stream) noteWork() {
+	p := &s.context.device.server.progress
 	if s.work.last.raise(p.nextWait()); s.meetsLegacy() && !s.isLegacy() {
 		s.context.work.last.raise(p.nextWait())
 	}

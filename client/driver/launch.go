@@ -120,6 +120,7 @@ func (t *Thread) queueLaunch(s *stream, f *function) cu.CUresult {
 	head.Function, head.Stream, head.Shared = uint64(f.handle), uint64(s.handle), c.SharedMemBytes
 	head.Grid, head.Block = [3]uint32{c.GridDimX, c.GridDimY, c.GridDimZ}, [3]uint32{c.BlockDimX, c.BlockDimY, c.BlockDimZ}
 	err := sv.link.Launch(context, head, t.launch.params, t.meter)
+	s.noteWork()
 	return linkResult(err)
 }
 
