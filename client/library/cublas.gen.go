@@ -3,6 +3,10 @@
 package library
 
 import (
+	"unsafe"
+
+	"rcuda/proto/abi/cu"
+	"rcuda/proto/abi/cublas"
 	"rcuda/proto/libcall"
 )
 
@@ -11,11 +15,139 @@ func (c *Call) cublasExpression(e libcall.Expression, a []int64) int64 {
 	case -1:
 		return libcall.Truth(objectOf(a[0]).Int("pointerMode") == 0)
 	case -2:
-		return libcall.Truth(min(a[3], a[4], a[5]) >= 0)
+		return a[3]
 	case -3:
-		return libcall.Truth(a[1] <= 1)
+		return a[6]
 	case -4:
+		return a[7]
+	case -5:
+		return a[5]
+	case -6:
+		return a[8]
+	case -7:
+		return a[10]
+	case -8:
+		return libcall.Truth(a[1] <= 1 && libcall.IsMatrix(a[2], a[3], a[5]) && libcall.Holds(a[9], a[2]))
+	case -9:
+		return libcall.Truth(libcall.IsOperation(a[1]) && min(a[2], a[3], a[4], a[5]) >= 0 && a[8] > a[4]+a[5] && libcall.IsStep(a[10], a[13]))
+	case -10:
+		return libcall.Truth(libcall.IsOperation(a[1]) && libcall.IsOperation(a[2]) && libcall.IsMatrix(a[3], a[4], a[12]))
+	case -11:
+		return libcall.Truth(libcall.IsProduct(a[1], a[2], a[3], a[4], a[5], a[8], a[10], a[13]))
+	case -12:
+		return libcall.Truth(libcall.IsProduct(a[1], a[2], a[3], a[4], a[5], a[8], a[10], a[13]) && a[14] >= 0)
+	case -13:
+		return libcall.Truth(libcall.IsProduct(a[1], a[2], a[3], a[4], a[5], a[9], a[12], a[16]))
+	case -14:
+		return a[11]
+	case -15:
+		return a[15]
+	case -16:
+		return libcall.Truth(libcall.IsProduct(a[1], a[2], a[3], a[4], a[5], a[8], a[11], a[15]) && a[17] >= 0)
+	case -17:
+		return libcall.Truth(libcall.IsOperation(a[1]) && libcall.IsMatrix(a[2], a[3], a[6]) && a[12] >= 0)
+	case -18:
+		return libcall.Truth(libcall.IsOperation(a[1]) && libcall.IsMatrix(a[2], a[3], a[6]) && a[15] >= 0)
+	case -19:
+		return libcall.Truth(libcall.IsOperation(a[1]) && libcall.IsMatrix(a[2], a[3], a[6]) && libcall.IsStep(a[8], a[11]))
+	case -20:
+		return libcall.Truth(libcall.IsMatrix(a[1], a[2], a[9]) && libcall.IsStep(a[5], a[7]))
+	case -21:
+		return libcall.Truth(min(a[1], a[3], a[6]) >= 0)
+	case -22:
+		return libcall.Truth(min(a[1], a[8], a[3]-a[1], a[6]-a[1]) >= 0)
+	case -23:
+		return libcall.Truth(libcall.IsFill(a[1]) && min(a[2], a[3]) >= 0 && a[6] > a[3] && libcall.IsStep(a[8], a[11]))
+	case -24:
+		return libcall.Truth(libcall.IsFill(a[2]) && libcall.IsSided(a[1], a[3], a[4], a[7]) && libcall.Holds(a[9], a[3]) && libcall.Holds(a[12], a[3]))
+	case -25:
+		return libcall.Truth(libcall.IsFill(a[1]) && libcall.IsMatrix(a[2], a[2], a[5]) && libcall.IsStep(a[7], a[10]))
+	case -26:
+		return libcall.Truth(libcall.IsFill(a[1]) && libcall.IsMatrix(a[2], a[2], a[9]) && libcall.IsStep(a[5], a[7]))
+	case -27:
+		return libcall.Truth(libcall.IsFill(a[1]) && libcall.IsOperand(a[2], a[3], a[4], a[7]) && libcall.IsOperand(a[2], a[3], a[4], a[9]) && libcall.Holds(a[12], a[3]))
+	case -28:
+		return libcall.Truth(libcall.IsFill(a[1]) && libcall.IsMatrix(a[2], a[2], a[7]) && libcall.IsStep(a[5]))
+	case -29:
+		return libcall.Truth(libcall.IsFill(a[1]) && libcall.IsOperand(a[2], a[3], a[4], a[8]) && libcall.Holds(a[12], a[3]))
+	case -30:
+		return a[2]
+	case -31:
+		return libcall.Truth(libcall.IsFill(a[1]) && libcall.IsOperand(a[2], a[3], a[4], a[7]) && libcall.Holds(a[10], a[3]))
+	case -32:
+		return libcall.Truth(libcall.IsFill(a[1]) && a[2] >= 0 && libcall.IsStep(a[6], a[9]))
+	case -33:
+		return libcall.Truth(libcall.IsFill(a[1]) && a[2] >= 0 && libcall.IsStep(a[5], a[7]))
+	case -34:
+		return libcall.Truth(libcall.IsFill(a[1]) && a[2] >= 0 && libcall.IsStep(a[5]))
+	case -35:
+		return libcall.Truth(min(a[1], a[7], a[3]-a[1], a[5]-a[1]) >= 0 && a[1] <= 32)
+	case -36:
+		return libcall.Truth(libcall.IsTriangle(a[1], a[2], a[3]) && min(a[4], a[5]) >= 0 && a[7] > a[5] && libcall.IsStep(a[9]))
+	case -37:
+		return libcall.Truth(libcall.IsTriangle(a[1], a[2], a[3]) && a[4] >= 0 && libcall.IsStep(a[7]))
+	case -38:
+		return libcall.Truth(libcall.IsFill(a[1]) && libcall.IsMatrix(a[2], a[2], a[5]))
+	case -39:
+		return libcall.Truth(libcall.IsTriangle(a[2], a[3], a[4]) && libcall.IsSided(a[1], a[5], a[6], a[9]) && libcall.Holds(a[11], a[5]) && libcall.Holds(a[13], a[5]))
+	case -40:
+		return libcall.Truth(libcall.IsTriangle(a[1], a[2], a[3]) && libcall.IsMatrix(a[4], a[4], a[6]) && libcall.IsStep(a[8]))
+	case -41:
+		return libcall.Truth(libcall.IsTriangle(a[2], a[3], a[4]) && libcall.IsSided(a[1], a[5], a[6], a[9]) && libcall.Holds(a[11], a[5]) && a[12] >= 0)
+	case -42:
+		return libcall.Truth(libcall.IsTriangle(a[2], a[3], a[4]) && libcall.IsSided(a[1], a[5], a[6], a[9]) && libcall.Holds(a[11], a[5]))
+	case -43:
+		return libcall.Truth(libcall.IsFill(a[1]) && libcall.IsMatrix(a[2], a[2], a[4]))
+	case -44:
+		return objectOf(a[0]).Int("pointerMode")
+	case -45:
+		return libcall.Truth(a[14] >= 0 && libcall.AreProducts(elements[cublas.CublasOperation_t](a[1], a[14]), elements[cublas.CublasOperation_t](a[2], a[14]), elements[int32](a[3], a[14]), elements[int32](a[4], a[14]), elements[int32](a[5], a[14]), elements[int32](a[8], a[14]), elements[int32](a[10], a[14]), elements[int32](a[13], a[14]), elements[int32](a[15], a[14])))
+	case -46:
+		return libcall.Truth(a[14] >= 0 && libcall.AreProducts(elements[cublas.CublasOperation_t](a[1], a[14]), elements[cublas.CublasOperation_t](a[2], a[14]), elements[int64](a[3], a[14]), elements[int64](a[4], a[14]), elements[int64](a[5], a[14]), elements[int64](a[8], a[14]), elements[int64](a[10], a[14]), elements[int64](a[13], a[14]), elements[int64](a[15], a[14])))
+	case -47:
+		return a[9]
+	case -48:
+		return libcall.Truth(libcall.IsProduct(a[1], a[2], a[3], a[4], a[5], a[9], a[12], a[16]) && a[17] >= 0)
+	case -49:
+		return a[18]
+	case -50:
+		return a[19]
+	case -51:
+		return libcall.IntegerLayout(a[8], a[1], a[2], a[9]|a[12])
+	case -52:
+		return a[17]
+	case -53:
+		return libcall.IntegerLayout(a[8], a[1], a[2], a[9]|a[12]|a[7]|a[10])
+	case -54:
+		return libcall.Truth(a[17] >= 0 && libcall.AreProducts(elements[cublas.CublasOperation_t](a[1], a[17]), elements[cublas.CublasOperation_t](a[2], a[17]), elements[int32](a[3], a[17]), elements[int32](a[4], a[17]), elements[int32](a[5], a[17]), elements[int32](a[9], a[17]), elements[int32](a[12], a[17]), elements[int32](a[16], a[17]), elements[int32](a[18], a[17])))
+	case -55:
+		return libcall.Truth(a[17] >= 0 && libcall.AreProducts(elements[cublas.CublasOperation_t](a[1], a[17]), elements[cublas.CublasOperation_t](a[2], a[17]), elements[int64](a[3], a[17]), elements[int64](a[4], a[17]), elements[int64](a[5], a[17]), elements[int64](a[9], a[17]), elements[int64](a[12], a[17]), elements[int64](a[16], a[17]), elements[int64](a[18], a[17])))
+	case -56:
+		return libcall.Truth(libcall.IsProduct(a[1], a[2], a[3], a[4], a[5], a[9], a[13], a[18]) && a[20] >= 0)
+	case -57:
+		return a[12]
+	case -58:
+		return a[21]
+	case -59:
+		return a[22]
+	case -60:
+		return libcall.IntegerLayout(a[8], a[1], a[2], a[9]|a[13])
+	case -61:
+		return a[4]
+	case -62:
+		return libcall.Truth(a[1] <= 1)
+	case -63:
+		return libcall.Truth(a[1] <= 2)
+	case -64:
+		return libcall.Truth(a[1] >= 0)
+	case -65:
+		return libcall.Truth(a[1] < 2*16)
+	case -66:
 		return libcall.Truth(a[1]%256 == 0)
+	case -67:
+		return libcall.Truth(min(a[4], a[5], a[6]) >= 0)
+	case -68:
+		return a[1]
 	}
 	return 0
 }
@@ -23,6 +155,46 @@ func (c *Call) cublasExpression(e libcall.Expression, a []int64) int64 {
 func (t *Thread) cublasMethod(c *Call) {
 	switch c.Method {
 	case 1:
+		give[cublas.CublasStatus_t](c, t.CublasAlloc(arg[int32](c, 0), arg[int32](c, 1), arg[*uintptr](c, 2)))
+	case 2:
+		c.end(t.legacy(c))
+	case 3:
+		c.end(t.clearInfo(c))
+	case 4:
+		give[cublas.CublasStatus_t](c, t.CublasFree(arg[uintptr](c, 0)))
+	case 5:
+		give[cublas.CublasStatus_t](c, t.CublasGetError())
+	case 6:
+		c.end(t.copyElements(c))
+	case 7:
 		c.end(t.nameOfStatus(c))
+	case 8:
+		c.end(t.describeBlasStatus(c))
+	case 9:
+		give[cublas.CublasStatus_t](c, t.CublasGetVersion(arg[*int32](c, 0)))
+	case 10:
+		give[cublas.CublasStatus_t](c, t.CublasInit())
+	case 11:
+		c.end(t.logToStreams(c))
+	case 12:
+		give[cublas.CublasStatus_t](c, t.CublasSetKernelStream(arg[cu.CUstream](c, 0)))
+	case 13:
+		give[cublas.CublasStatus_t](c, t.CublasShutdown())
 	}
+}
+
+func (r remote) CublasCreate_v2(handle *cublas.CublasHandle_t) cublas.CublasStatus_t {
+	return invoke[cublas.CublasStatus_t](r, 0, 99, r.thread.keep(unsafe.Pointer(handle)))
+}
+
+func (r remote) CublasDestroy_v2(handle cublas.CublasHandle_t) cublas.CublasStatus_t {
+	return invoke[cublas.CublasStatus_t](r, 0, 181, asWord(handle))
+}
+
+func (r remote) CublasGetVersion_v2(handle cublas.CublasHandle_t, version *int32) cublas.CublasStatus_t {
+	return invoke[cublas.CublasStatus_t](r, 0, 338, asWord(handle), r.thread.keep(unsafe.Pointer(version)))
+}
+
+func (r remote) CublasSetStream_v2(handle cublas.CublasHandle_t, streamId cu.CUstream) cublas.CublasStatus_t {
+	return invoke[cublas.CublasStatus_t](r, 0, 433, asWord(handle), asWord(streamId))
 }

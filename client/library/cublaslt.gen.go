@@ -7,8 +7,54 @@ import (
 )
 
 func (c *Call) cublasltExpression(e libcall.Expression, a []int64) int64 {
+	switch e {
+	case -1:
+		return a[1]
+	case -2:
+		return libcall.SizeOf(objectOf(a[1]).Int("scaleType"))
+	case -3:
+		return libcall.Truth(objectOf(a[1]).Int("pointerMode") == 0)
+	case -4:
+		return libcall.Truth(isHostBeta(objectOf(a[1]).Int("pointerMode"), a[7]))
+	case -5:
+		return objectOf(a[1]).Int("computeType")
+	case -6:
+		return objectOf(a[1]).Int("scaleType")
+	case -7:
+		return objectOf(a[4]).Int("dataType")
+	case -8:
+		return objectOf(a[6]).Int("dataType")
+	case -9:
+		return objectOf(a[9]).Int("dataType")
+	case -10:
+		return objectOf(a[11]).Int("dataType")
+	case -11:
+		return libcall.Pick(a[12] == 0, contentsOf(objectOf(a[1]), objectOf(a[4]), objectOf(a[6]), objectOf(a[9]), objectOf(a[11])), 0)
+	case -12:
+		return libcall.Truth(a[7] > 0)
+	case -13:
+		return contentsOf(objectOf(a[1]), objectOf(a[4]), objectOf(a[7]), objectOf(a[9]))
+	}
 	return 0
 }
 
 func (t *Thread) cublasltMethod(c *Call) {
+	switch c.Method {
+	case 1:
+		c.end(t.ltCreate(c))
+	case 2:
+		c.end(t.ltDestroy(c))
+	case 3:
+		c.end(t.ltGet(c))
+	case 4:
+		c.end(t.ltInit(c))
+	case 5:
+		c.end(t.ltSet(c))
+	case 6:
+		c.end(t.nameOfStatus(c))
+	case 7:
+		c.end(t.describeBlasStatus(c))
+	case 8:
+		c.end(t.ltUse(c))
+	}
 }

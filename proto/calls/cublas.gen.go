@@ -8,764 +8,812 @@ import (
 
 const cublasText = `
 {"Objects":[{"Kind":32,"Context":true,"Invalid":1,"Defaults":{"atomicsMode":0,"mathMode":0,"pointerMode":0,"smCountTarget":0,"streamId":0}}],"Names":{"0":"CUBLAS_STATUS_SUCCESS","1":"CUBLAS_STATUS_NOT_INITIALIZED","11":"CUBLAS_STATUS_MAPPING_ERROR","13":"CUBLAS_STATUS_EXECUTION_FAILED","14":"CUBLAS_STATUS_INTERNAL_ERROR","15":"CUBLAS_STATUS_NOT_SUPPORTED","16":"CUBLAS_STATUS_LICENSE_ERROR","3":"CUBLAS_STATUS_ALLOC_FAILED","7":"CUBLAS_STATUS_INVALID_VALUE","8":"CUBLAS_STATUS_ARCH_MISMATCH"}}
-cublasAlloc 0 {"Refusal":"rcuda does not forward it yet"}
-cublasAsumEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasAsumEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasAxpyEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasAxpyEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCaxpy 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCaxpy_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCaxpy_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCbdmm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCcopy 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCcopy_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCcopy_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCdgmm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCdgmm_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCdotc 0 {"Refusal":"rcuda does not forward it yet","Result":"x"}
-cublasCdotc_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCdotc_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCdotu 0 {"Refusal":"rcuda does not forward it yet","Result":"x"}
-cublasCdotu_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCdotu_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgbmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCgbmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgbmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgeam 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgeam_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgelsBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCgemm3m 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemm3mBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemm3mBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemm3mEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemm3mEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemm3mStridedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemm3mStridedBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemm3m_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemmBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemmBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemmEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemmEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemmStridedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemmStridedBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemm_v2 1204 {"Queued":true,"Work":true,"Checks":[{"Holds":-2,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i"]}
-cublasCgemm_v2_64 1205 {"Queued":true,"Work":true,"Checks":[{"Holds":-2,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l"]}
-cublasCgemv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCgemvBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemvBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemvStridedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemvStridedBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgemv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgeqrfBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgerc 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCgerc_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgerc_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgeru 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCgeru_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgeru_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgetrfBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgetriBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCgetrsBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasChbmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasChbmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasChbmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasChemm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasChemm_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasChemm_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasChemv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasChemv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasChemv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCher 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCher2 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCher2_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCher2_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCher2k 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCher2k_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCher2k_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCher_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCher_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCherk 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCherk3mEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCherk3mEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCherkEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCherkEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCherk_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCherk_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCherkx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCherkx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasChpmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasChpmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasChpmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasChpr 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasChpr2 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasChpr2_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasChpr2_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasChpr_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasChpr_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCmatinvBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCopyEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCopyEx_64 0 {"Refusal":"rcuda does not forward it yet"}
+cublasAlloc 0 {"Method":1,"Params":["n:i","elemSize:i","devicePtr:p"]}
+cublasAsumEx 1164 {"Queued":true,"Work":true,"Vet":[-2,-3,-4],"Params":[["handle:o",{"Kind":32}],"n:i","x:p","xType:u","incx:i",["result:p",{"Uses":[{"Op":7,"Size":1,"Length":1,"When":-1}]}],"resultType:u","executiontype:u"]}
+cublasAsumEx_64 1165 {"Queued":true,"Work":true,"Vet":[-2,-3,-4],"Params":[["handle:o",{"Kind":32}],"n:l","x:p","xType:u","incx:l",["result:p",{"Uses":[{"Op":7,"Size":1,"Length":1,"When":-1}]}],"resultType:u","executiontype:u"]}
+cublasAxpyEx 1172 {"Queued":true,"Work":true,"Vet":[-2,-5,-6,-7],"Params":[["handle:o",{"Kind":32}],"n:i",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":2,"When":-1}]}],"alphaType:u","x:p","xType:u","incx:i","y:p","yType:u","incy:i","executiontype:u"]}
+cublasAxpyEx_64 1173 {"Queued":true,"Work":true,"Vet":[-2,-5,-6,-7],"Params":[["handle:o",{"Kind":32}],"n:l",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":2,"When":-1}]}],"alphaType:u","x:p","xType:u","incx:l","y:p","yType:u","incy:l","executiontype:u"]}
+cublasCaxpy 0 {"Method":2,"Result":"v","Params":["n:i","alpha:x","x:p","incx:i","y:p","incy:i"]}
+cublasCaxpy_v2 1106 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:i","y:p","incy:i"]}
+cublasCaxpy_v2_64 1107 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:l","y:p","incy:l"]}
+cublasCbdmm 0 {"Refusal":"NVIDIA does not document it"}
+cublasCcopy 0 {"Method":2,"Result":"v","Params":["n:i","x:p","incx:i","y:p","incy:i"]}
+cublasCcopy_v2 1108 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i"]}
+cublasCcopy_v2_64 1109 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l"]}
+cublasCdgmm 1752 {"Queued":true,"Work":true,"Checks":[{"Holds":-8,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"mode:u","m:i","n:i","A:p","lda:i","x:p","incx:i","C:p","ldc:i"]}
+cublasCdgmm_64 1753 {"Queued":true,"Work":true,"Checks":[{"Holds":-8,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"mode:u","m:l","n:l","A:p","lda:l","x:p","incx:l","C:p","ldc:l"]}
+cublasCdotc 0 {"Method":2,"Result":"x","Params":["n:i","x:p","incx:i","y:p","incy:i"]}
+cublasCdotc_v2 1088 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasCdotc_v2_64 1089 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasCdotu 0 {"Method":2,"Result":"x","Params":["n:i","x:p","incx:i","y:p","incy:i"]}
+cublasCdotu_v2 1086 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasCdotu_v2_64 1087 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasCgbmv 0 {"Method":2,"Result":"v","Params":["trans:c","m:i","n:i","kl:i","ku:i","alpha:x","A:p","lda:i","x:p","incx:i","beta:x","y:p","incy:i"]}
+cublasCgbmv_v2 1294 {"Queued":true,"Work":true,"Checks":[{"Holds":-9,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i","kl:i","ku:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:i"]}
+cublasCgbmv_v2_64 1295 {"Queued":true,"Work":true,"Checks":[{"Holds":-9,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l","kl:l","ku:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:l"]}
+cublasCgeam 1744 {"Queued":true,"Work":true,"Checks":[{"Holds":-10,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"B:p","ldb:i","C:p","ldc:i"]}
+cublasCgeam_64 1745 {"Queued":true,"Work":true,"Checks":[{"Holds":-10,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"B:p","ldb:l","C:p","ldc:l"]}
+cublasCgelsBatched 1782 {"Method":3,"Queued":true,"Work":true,"Always":true,"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i","nrhs:i","Aarray:p","lda:i","Carray:p","ldc:i",["info:p",{"Uses":[{"Op":6,"Size":4,"Length":3,"When":4},{"Op":7,"Size":4,"Length":3,"When":5}]}],"devInfoArray:p","batchSize:i"]}
+cublasCgemm 0 {"Method":2,"Result":"v","Params":["transa:c","transb:c","m:i","n:i","k:i","alpha:x","A:p","lda:i","B:p","ldb:i","beta:x","C:p","ldc:i"]}
+cublasCgemm3m 1610 {"Queued":true,"Work":true,"Checks":[{"Holds":-11,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i"]}
+cublasCgemm3mBatched 1634 {"Queued":true,"Work":true,"Checks":[{"Holds":-12,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"Aarray:p","lda:i","Barray:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"Carray:p","ldc:i","batchCount:i"]}
+cublasCgemm3mBatched_64 1635 {"Queued":true,"Work":true,"Checks":[{"Holds":-12,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"Aarray:p","lda:l","Barray:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"Carray:p","ldc:l","batchCount:l"]}
+cublasCgemm3mEx 1642 {"Queued":true,"Work":true,"Vet":[-6,-14,-15],"Checks":[{"Holds":-13,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","Atype:u","lda:i","B:p","Btype:u","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","Ctype:u","ldc:i"]}
+cublasCgemm3mEx_64 1643 {"Queued":true,"Work":true,"Vet":[-6,-14,-15],"Checks":[{"Holds":-13,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","Atype:u","lda:l","B:p","Btype:u","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","Ctype:u","ldc:l"]}
+cublasCgemm3mStridedBatched 1636 {"Queued":true,"Work":true,"Checks":[{"Holds":-16,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","strideA:l","B:p","ldb:i","strideB:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i","strideC:l","batchCount:i"]}
+cublasCgemm3mStridedBatched_64 1637 {"Queued":true,"Work":true,"Checks":[{"Holds":-16,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","strideA:l","B:p","ldb:l","strideB:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l","strideC:l","batchCount:l"]}
+cublasCgemm3m_64 1611 {"Queued":true,"Work":true,"Checks":[{"Holds":-11,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l"]}
+cublasCgemmBatched 1622 {"Queued":true,"Work":true,"Checks":[{"Holds":-12,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"Aarray:p","lda:i","Barray:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"Carray:p","ldc:i","batchCount:i"]}
+cublasCgemmBatched_64 1623 {"Queued":true,"Work":true,"Checks":[{"Holds":-12,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"Aarray:p","lda:l","Barray:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"Carray:p","ldc:l","batchCount:l"]}
+cublasCgemmEx 1640 {"Queued":true,"Work":true,"Vet":[-6,-14,-15],"Checks":[{"Holds":-13,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","Atype:u","lda:i","B:p","Btype:u","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","Ctype:u","ldc:i"]}
+cublasCgemmEx_64 1641 {"Queued":true,"Work":true,"Vet":[-6,-14,-15],"Checks":[{"Holds":-13,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","Atype:u","lda:l","B:p","Btype:u","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","Ctype:u","ldc:l"]}
+cublasCgemmStridedBatched 1624 {"Queued":true,"Work":true,"Checks":[{"Holds":-16,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","strideA:l","B:p","ldb:i","strideB:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i","strideC:l","batchCount:i"]}
+cublasCgemmStridedBatched_64 1625 {"Queued":true,"Work":true,"Checks":[{"Holds":-16,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","strideA:l","B:p","ldb:l","strideB:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l","strideC:l","batchCount:l"]}
+cublasCgemm_v2 1604 {"Queued":true,"Work":true,"Checks":[{"Holds":-11,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i"]}
+cublasCgemm_v2_64 1605 {"Queued":true,"Work":true,"Checks":[{"Holds":-11,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l"]}
+cublasCgemv 0 {"Method":2,"Result":"v","Params":["trans:c","m:i","n:i","alpha:x","A:p","lda:i","x:p","incx:i","beta:x","y:p","incy:i"]}
+cublasCgemvBatched 1266 {"Queued":true,"Work":true,"Checks":[{"Holds":-17,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"Aarray:p","lda:i","xarray:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"yarray:p","incy:i","batchCount:i"]}
+cublasCgemvBatched_64 1267 {"Queued":true,"Work":true,"Checks":[{"Holds":-17,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"Aarray:p","lda:l","xarray:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"yarray:p","incy:l","batchCount:l"]}
+cublasCgemvStridedBatched 1268 {"Queued":true,"Work":true,"Checks":[{"Holds":-18,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","strideA:l","x:p","incx:i","stridex:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:i","stridey:l","batchCount:i"]}
+cublasCgemvStridedBatched_64 1269 {"Queued":true,"Work":true,"Checks":[{"Holds":-18,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","strideA:l","x:p","incx:l","stridex:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:l","stridey:l","batchCount:l"]}
+cublasCgemv_v2 1254 {"Queued":true,"Work":true,"Checks":[{"Holds":-19,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:i"]}
+cublasCgemv_v2_64 1255 {"Queued":true,"Work":true,"Checks":[{"Holds":-19,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:l"]}
+cublasCgeqrfBatched 1778 {"Method":3,"Queued":true,"Work":true,"Always":true,"Params":[["handle:o",{"Kind":32}],"m:i","n:i","Aarray:p","lda:i","TauArray:p",["info:p",{"Uses":[{"Op":6,"Size":4,"Length":3,"When":6},{"Op":7,"Size":4,"Length":3,"When":5}]}],"batchSize:i"]}
+cublasCgerc 0 {"Method":2,"Result":"v","Params":["m:i","n:i","alpha:x","x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasCgerc_v2 1304 {"Queued":true,"Work":true,"Checks":[{"Holds":-20,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasCgerc_v2_64 1305 {"Queued":true,"Work":true,"Checks":[{"Holds":-20,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:l","y:p","incy:l","A:p","lda:l"]}
+cublasCgeru 0 {"Method":2,"Result":"v","Params":["m:i","n:i","alpha:x","x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasCgeru_v2 1302 {"Queued":true,"Work":true,"Checks":[{"Holds":-20,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasCgeru_v2_64 1303 {"Queued":true,"Work":true,"Checks":[{"Holds":-20,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:l","y:p","incy:l","A:p","lda:l"]}
+cublasCgetrfBatched 1762 {"Queued":true,"Work":true,"Checks":[{"Holds":-21,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"n:i","A:p","lda:i","P:p","info:p","batchSize:i"]}
+cublasCgetriBatched 1766 {"Queued":true,"Work":true,"Checks":[{"Holds":-22,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"n:i","A:p","lda:i","P:p","C:p","ldc:i","info:p","batchSize:i"]}
+cublasCgetrsBatched 1774 {"Method":3,"Queued":true,"Work":true,"Always":true,"Params":[["handle:o",{"Kind":32}],"trans:u","n:i","nrhs:i","Aarray:p","lda:i","devIpiv:p","Barray:p","ldb:i",["info:p",{"Uses":[{"Op":6,"Size":4,"Length":3,"When":7},{"Op":7,"Size":4,"Length":3,"When":5}]}],"batchSize:i"]}
+cublasChbmv 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","k:i","alpha:x","A:p","lda:i","x:p","incx:i","beta:x","y:p","incy:i"]}
+cublasChbmv_v2 1350 {"Queued":true,"Work":true,"Checks":[{"Holds":-23,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:i"]}
+cublasChbmv_v2_64 1351 {"Queued":true,"Work":true,"Checks":[{"Holds":-23,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:l"]}
+cublasChemm 0 {"Method":2,"Result":"v","Params":["side:c","uplo:c","m:i","n:i","alpha:x","A:p","lda:i","B:p","ldb:i","beta:x","C:p","ldc:i"]}
+cublasChemm_v2 1668 {"Queued":true,"Work":true,"Checks":[{"Holds":-24,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i"]}
+cublasChemm_v2_64 1669 {"Queued":true,"Work":true,"Checks":[{"Holds":-24,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l"]}
+cublasChemv 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:x","A:p","lda:i","x:p","incx:i","beta:x","y:p","incy:i"]}
+cublasChemv_v2 1326 {"Queued":true,"Work":true,"Checks":[{"Holds":-25,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:i"]}
+cublasChemv_v2_64 1327 {"Queued":true,"Work":true,"Checks":[{"Holds":-25,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:l"]}
+cublasCher 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:f","x:p","incx:i","A:p","lda:i"]}
+cublasCher2 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:x","x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasCher2_v2 1328 {"Queued":true,"Work":true,"Checks":[{"Holds":-26,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasCher2_v2_64 1329 {"Queued":true,"Work":true,"Checks":[{"Holds":-26,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:l","y:p","incy:l","A:p","lda:l"]}
+cublasCher2k 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","n:i","k:i","alpha:x","A:p","lda:i","B:p","ldb:i","beta:f","C:p","ldc:i"]}
+cublasCher2k_v2 1708 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:i"]}
+cublasCher2k_v2_64 1709 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:l"]}
+cublasCher_v2 1342 {"Queued":true,"Work":true,"Checks":[{"Holds":-28,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:i","A:p","lda:i"]}
+cublasCher_v2_64 1343 {"Queued":true,"Work":true,"Checks":[{"Holds":-28,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:l","A:p","lda:l"]}
+cublasCherk 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","n:i","k:i","alpha:f","A:p","lda:i","beta:f","C:p","ldc:i"]}
+cublasCherk3mEx 1690 {"Queued":true,"Work":true,"Vet":[-30,-4,-14],"Checks":[{"Holds":-29,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","Atype:u","lda:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","Ctype:u","ldc:i"]}
+cublasCherk3mEx_64 1691 {"Queued":true,"Work":true,"Vet":[-30,-4,-14],"Checks":[{"Holds":-29,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","Atype:u","lda:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","Ctype:u","ldc:l"]}
+cublasCherkEx 1688 {"Queued":true,"Work":true,"Vet":[-30,-4,-14],"Checks":[{"Holds":-29,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","Atype:u","lda:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","Ctype:u","ldc:i"]}
+cublasCherkEx_64 1689 {"Queued":true,"Work":true,"Vet":[-30,-4,-14],"Checks":[{"Holds":-29,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","Atype:u","lda:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","Ctype:u","ldc:l"]}
+cublasCherk_v2 1680 {"Queued":true,"Work":true,"Checks":[{"Holds":-31,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:i"]}
+cublasCherk_v2_64 1681 {"Queued":true,"Work":true,"Checks":[{"Holds":-31,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:l"]}
+cublasCherkx 1710 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:i"]}
+cublasCherkx_64 1711 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:l"]}
+cublasChpmv 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:x","AP:p","x:p","incx:i","beta:x","y:p","incy:i"]}
+cublasChpmv_v2 1362 {"Queued":true,"Work":true,"Checks":[{"Holds":-32,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"AP:p","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:i"]}
+cublasChpmv_v2_64 1363 {"Queued":true,"Work":true,"Checks":[{"Holds":-32,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"AP:p","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:l"]}
+cublasChpr 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:f","x:p","incx:i","AP:p"]}
+cublasChpr2 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:x","x:p","incx:i","y:p","incy:i","AP:p"]}
+cublasChpr2_v2 1364 {"Queued":true,"Work":true,"Checks":[{"Holds":-33,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:i","y:p","incy:i","AP:p"]}
+cublasChpr2_v2_64 1365 {"Queued":true,"Work":true,"Checks":[{"Holds":-33,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:l","y:p","incy:l","AP:p"]}
+cublasChpr_v2 1374 {"Queued":true,"Work":true,"Checks":[{"Holds":-34,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:i","AP:p"]}
+cublasChpr_v2_64 1375 {"Queued":true,"Work":true,"Checks":[{"Holds":-34,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:l","AP:p"]}
+cublasCmatinvBatched 1770 {"Queued":true,"Work":true,"Checks":[{"Holds":-35,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"n:i","A:p","lda:i","Ainv:p","lda_inv:i","info:p","batchSize:i"]}
+cublasCopyEx 1176 {"Queued":true,"Work":true,"Vet":[-2,-3],"Params":[["handle:o",{"Kind":32}],"n:i","x:p","xType:u","incx:i","y:p","yType:u","incy:i"]}
+cublasCopyEx_64 1177 {"Queued":true,"Work":true,"Vet":[-2,-3],"Params":[["handle:o",{"Kind":32}],"n:l","x:p","xType:u","incx:l","y:p","yType:u","incy:l"]}
 cublasCreate_v2 1000 {"Queued":true,"Params":[["handle:p",{"Uses":[{"Op":9,"Size":8,"Kind":32}]}]]}
-cublasCrot 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCrot_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCrot_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCrotg 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCrotg_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCscal 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCscal_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCscal_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsrot 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCsrot_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsrot_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsscal 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCsscal_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsscal_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCswap 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCswap_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCswap_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsymm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCsymm_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsymm_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsymv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsymv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsyr2_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsyr2_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsyr2k 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCsyr2k_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsyr2k_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsyr_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsyr_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsyrk 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCsyrk3mEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsyrk3mEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsyrkEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsyrkEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsyrk_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsyrk_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsyrkx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCsyrkx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtbmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCtbmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtbmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtbsv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCtbsv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtbsv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtpmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCtpmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtpmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtpsv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCtpsv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtpsv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtpttr 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtrmm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCtrmm_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtrmm_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtrmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCtrmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtrmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtrsm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCtrsmBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtrsmBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtrsm_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtrsm_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtrsv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasCtrsv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtrsv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCtrttp 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDasum 0 {"Refusal":"rcuda does not forward it yet","Result":"d"}
-cublasDasum_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDasum_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDaxpy 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDaxpy_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDaxpy_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDbdmm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDcopy 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDcopy_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDcopy_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDdgmm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDdgmm_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDdot 0 {"Refusal":"rcuda does not forward it yet","Result":"d"}
-cublasDdot_v2 1102 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
-cublasDdot_v2_64 1103 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasCrot 0 {"Method":2,"Result":"v","Params":["n:i","x:p","incx:i","y:p","incy:i","c:f","s:x"]}
+cublasCrot_v2 1128 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i",["c:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],["s:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}]]}
+cublasCrot_v2_64 1129 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l",["c:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],["s:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}]]}
+cublasCrotg 0 {"Method":2,"Result":"v","Params":["ca:p","cb:x","sc:p","cs:p"]}
+cublasCrotg_v2 1148 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],["a:p",{"Uses":[{"Op":8,"Size":8,"Length":3,"When":-1}]}],["b:p",{"Uses":[{"Op":8,"Size":8,"Length":3,"When":-1}]}],["c:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}],["s:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasCscal 0 {"Method":2,"Result":"v","Params":["n:i","alpha:x","x:p","incx:i"]}
+cublasCscal_v2 1126 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:i"]}
+cublasCscal_v2_64 1127 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:l"]}
+cublasCsrot 0 {"Method":2,"Result":"v","Params":["n:i","x:p","incx:i","y:p","incy:i","c:f","s:f"]}
+cublasCsrot_v2 1132 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i",["c:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],["s:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}]]}
+cublasCsrot_v2_64 1133 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l",["c:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],["s:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}]]}
+cublasCsscal 0 {"Method":2,"Result":"v","Params":["n:i","alpha:f","x:p","incx:i"]}
+cublasCsscal_v2 1130 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:i"]}
+cublasCsscal_v2_64 1131 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:l"]}
+cublasCswap 0 {"Method":2,"Result":"v","Params":["n:i","x:p","incx:i","y:p","incy:i"]}
+cublasCswap_v2 1110 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i"]}
+cublasCswap_v2_64 1111 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l"]}
+cublasCsymm 0 {"Method":2,"Result":"v","Params":["side:c","uplo:c","m:i","n:i","alpha:x","A:p","lda:i","B:p","ldb:i","beta:x","C:p","ldc:i"]}
+cublasCsymm_v2 1664 {"Queued":true,"Work":true,"Checks":[{"Holds":-24,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i"]}
+cublasCsymm_v2_64 1665 {"Queued":true,"Work":true,"Checks":[{"Holds":-24,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l"]}
+cublasCsymv_v2 1318 {"Queued":true,"Work":true,"Checks":[{"Holds":-25,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:i"]}
+cublasCsymv_v2_64 1319 {"Queued":true,"Work":true,"Checks":[{"Holds":-25,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:l"]}
+cublasCsyr2_v2 1320 {"Queued":true,"Work":true,"Checks":[{"Holds":-26,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasCsyr2_v2_64 1321 {"Queued":true,"Work":true,"Checks":[{"Holds":-26,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:l","y:p","incy:l","A:p","lda:l"]}
+cublasCsyr2k 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","n:i","k:i","alpha:x","A:p","lda:i","B:p","ldb:i","beta:x","C:p","ldc:i"]}
+cublasCsyr2k_v2 1700 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i"]}
+cublasCsyr2k_v2_64 1701 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l"]}
+cublasCsyr_v2 1338 {"Queued":true,"Work":true,"Checks":[{"Holds":-28,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:i","A:p","lda:i"]}
+cublasCsyr_v2_64 1339 {"Queued":true,"Work":true,"Checks":[{"Holds":-28,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:l","A:p","lda:l"]}
+cublasCsyrk 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","n:i","k:i","alpha:x","A:p","lda:i","beta:x","C:p","ldc:i"]}
+cublasCsyrk3mEx 1686 {"Queued":true,"Work":true,"Vet":[-30,-4,-14],"Checks":[{"Holds":-29,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","Atype:u","lda:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","Ctype:u","ldc:i"]}
+cublasCsyrk3mEx_64 1687 {"Queued":true,"Work":true,"Vet":[-30,-4,-14],"Checks":[{"Holds":-29,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","Atype:u","lda:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","Ctype:u","ldc:l"]}
+cublasCsyrkEx 1684 {"Queued":true,"Work":true,"Vet":[-30,-4,-14],"Checks":[{"Holds":-29,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","Atype:u","lda:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","Ctype:u","ldc:i"]}
+cublasCsyrkEx_64 1685 {"Queued":true,"Work":true,"Vet":[-30,-4,-14],"Checks":[{"Holds":-29,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","Atype:u","lda:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","Ctype:u","ldc:l"]}
+cublasCsyrk_v2 1676 {"Queued":true,"Work":true,"Checks":[{"Holds":-31,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i"]}
+cublasCsyrk_v2_64 1677 {"Queued":true,"Work":true,"Checks":[{"Holds":-31,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l"]}
+cublasCsyrkx 1702 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i"]}
+cublasCsyrkx_64 1703 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l"]}
+cublasCtbmv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","k:i","A:p","lda:i","x:p","incx:i"]}
+cublasCtbmv_v2 1402 {"Queued":true,"Work":true,"Checks":[{"Holds":-36,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","k:i","A:p","lda:i","x:p","incx:i"]}
+cublasCtbmv_v2_64 1403 {"Queued":true,"Work":true,"Checks":[{"Holds":-36,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","k:l","A:p","lda:l","x:p","incx:l"]}
+cublasCtbsv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","k:i","A:p","lda:i","x:p","incx:i"]}
+cublasCtbsv_v2 1404 {"Queued":true,"Work":true,"Checks":[{"Holds":-36,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","k:i","A:p","lda:i","x:p","incx:i"]}
+cublasCtbsv_v2_64 1405 {"Queued":true,"Work":true,"Checks":[{"Holds":-36,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","k:l","A:p","lda:l","x:p","incx:l"]}
+cublasCtpmv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","AP:p","x:p","incx:i"]}
+cublasCtpmv_v2 1418 {"Queued":true,"Work":true,"Checks":[{"Holds":-37,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","AP:p","x:p","incx:i"]}
+cublasCtpmv_v2_64 1419 {"Queued":true,"Work":true,"Checks":[{"Holds":-37,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","AP:p","x:p","incx:l"]}
+cublasCtpsv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","AP:p","x:p","incx:i"]}
+cublasCtpsv_v2 1420 {"Queued":true,"Work":true,"Checks":[{"Holds":-37,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","AP:p","x:p","incx:i"]}
+cublasCtpsv_v2_64 1421 {"Queued":true,"Work":true,"Checks":[{"Holds":-37,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","AP:p","x:p","incx:l"]}
+cublasCtpttr 1430 {"Queued":true,"Work":true,"Checks":[{"Holds":-38,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i","AP:p","A:p","lda:i"]}
+cublasCtrmm 0 {"Method":2,"Result":"v","Params":["side:c","uplo:c","transa:c","diag:c","m:i","n:i","alpha:x","A:p","lda:i","B:p","ldb:i"]}
+cublasCtrmm_v2 1720 {"Queued":true,"Work":true,"Checks":[{"Holds":-39,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i","C:p","ldc:i"]}
+cublasCtrmm_v2_64 1721 {"Queued":true,"Work":true,"Checks":[{"Holds":-39,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l","C:p","ldc:l"]}
+cublasCtrmv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","A:p","lda:i","x:p","incx:i"]}
+cublasCtrmv_v2 1386 {"Queued":true,"Work":true,"Checks":[{"Holds":-40,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","A:p","lda:i","x:p","incx:i"]}
+cublasCtrmv_v2_64 1387 {"Queued":true,"Work":true,"Checks":[{"Holds":-40,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","A:p","lda:l","x:p","incx:l"]}
+cublasCtrsm 0 {"Method":2,"Result":"v","Params":["side:c","uplo:c","transa:c","diag:c","m:i","n:i","alpha:x","A:p","lda:i","B:p","ldb:i"]}
+cublasCtrsmBatched 1736 {"Queued":true,"Work":true,"Checks":[{"Holds":-41,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i","batchCount:i"]}
+cublasCtrsmBatched_64 1737 {"Queued":true,"Work":true,"Checks":[{"Holds":-41,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l","batchCount:l"]}
+cublasCtrsm_v2 1728 {"Queued":true,"Work":true,"Checks":[{"Holds":-42,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i"]}
+cublasCtrsm_v2_64 1729 {"Queued":true,"Work":true,"Checks":[{"Holds":-42,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l"]}
+cublasCtrsv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","A:p","lda:i","x:p","incx:i"]}
+cublasCtrsv_v2 1388 {"Queued":true,"Work":true,"Checks":[{"Holds":-40,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","A:p","lda:i","x:p","incx:i"]}
+cublasCtrsv_v2_64 1389 {"Queued":true,"Work":true,"Checks":[{"Holds":-40,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","A:p","lda:l","x:p","incx:l"]}
+cublasCtrttp 1431 {"Queued":true,"Work":true,"Checks":[{"Holds":-43,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i","A:p","lda:i","AP:p"]}
+cublasDasum 0 {"Method":2,"Result":"d","Params":["n:i","x:p","incx:i"]}
+cublasDasum_v2 1070 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasDasum_v2_64 1071 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasDaxpy 0 {"Method":2,"Result":"v","Params":["n:i","alpha:d","x:p","incx:i","y:p","incy:i"]}
+cublasDaxpy_v2 1100 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:i","y:p","incy:i"]}
+cublasDaxpy_v2_64 1101 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:l","y:p","incy:l"]}
+cublasDbdmm 0 {"Refusal":"NVIDIA does not document it"}
+cublasDcopy 0 {"Method":2,"Result":"v","Params":["n:i","x:p","incx:i","y:p","incy:i"]}
+cublasDcopy_v2 1102 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i"]}
+cublasDcopy_v2_64 1103 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l"]}
+cublasDdgmm 1750 {"Queued":true,"Work":true,"Checks":[{"Holds":-8,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"mode:u","m:i","n:i","A:p","lda:i","x:p","incx:i","C:p","ldc:i"]}
+cublasDdgmm_64 1751 {"Queued":true,"Work":true,"Checks":[{"Holds":-8,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"mode:u","m:l","n:l","A:p","lda:l","x:p","incx:l","C:p","ldc:l"]}
+cublasDdot 0 {"Method":2,"Result":"d","Params":["n:i","x:p","incx:i","y:p","incy:i"]}
+cublasDdot_v2 1084 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasDdot_v2_64 1085 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
 cublasDestroy_v2 1001 {"Queued":true,"Waits":true,"Params":[["handle:o",{"Kind":32,"Gone":true}]]}
-cublasDgbmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDgbmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgbmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgeam 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgeam_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgelsBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgemm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDgemmBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgemmBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgemmGroupedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgemmGroupedBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgemmStridedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgemmStridedBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgemm_v2 1202 {"Queued":true,"Work":true,"Checks":[{"Holds":-2,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i"]}
-cublasDgemm_v2_64 1203 {"Queued":true,"Work":true,"Checks":[{"Holds":-2,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l"]}
-cublasDgemv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDgemvBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgemvBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgemvStridedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgemvStridedBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgemv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgemv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgeqrfBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDger 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDger_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDger_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgetrfBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgetriBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDgetrsBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDmatinvBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDnrm2 0 {"Refusal":"rcuda does not forward it yet","Result":"d"}
-cublasDnrm2_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDnrm2_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDotEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDotEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDotcEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDotcEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDrot 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDrot_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDrot_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDrotg 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDrotg_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDrotm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDrotm_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDrotm_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDrotmg 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDrotmg_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDsbmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDsbmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDsbmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDscal 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDscal_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDscal_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDspmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDspmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDspmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDspr 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDspr2 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDspr2_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDspr2_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDspr_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDspr_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDswap 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDswap_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDswap_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDsymm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDsymm_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDsymm_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDsymv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDsymv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDsymv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDsyr 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDsyr2 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDsyr2_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDsyr2_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDsyr2k 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDsyr2k_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDsyr2k_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDsyr_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDsyr_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDsyrk 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDsyrk_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDsyrk_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDsyrkx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDsyrkx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtbmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDtbmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtbmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtbsv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDtbsv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtbsv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtpmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDtpmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtpmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtpsv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDtpsv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtpsv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtpttr 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtrmm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDtrmm_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtrmm_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtrmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDtrmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtrmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtrsm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDtrsmBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtrsmBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtrsm_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtrsm_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtrsv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasDtrsv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtrsv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDtrttp 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDzasum 0 {"Refusal":"rcuda does not forward it yet","Result":"d"}
-cublasDzasum_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDzasum_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDznrm2 0 {"Refusal":"rcuda does not forward it yet","Result":"d"}
-cublasDznrm2_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDznrm2_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasFree 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGemmBatchedEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGemmBatchedEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGemmEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGemmEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGemmGroupedBatchedEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGemmGroupedBatchedEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGemmStridedBatchedEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGemmStridedBatchedEx_64 0 {"Refusal":"rcuda does not forward it yet"}
+cublasDgbmv 0 {"Method":2,"Result":"v","Params":["trans:c","m:i","n:i","kl:i","ku:i","alpha:d","A:p","lda:i","x:p","incx:i","beta:d","y:p","incy:i"]}
+cublasDgbmv_v2 1292 {"Queued":true,"Work":true,"Checks":[{"Holds":-9,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i","kl:i","ku:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:i"]}
+cublasDgbmv_v2_64 1293 {"Queued":true,"Work":true,"Checks":[{"Holds":-9,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l","kl:l","ku:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:l"]}
+cublasDgeam 1742 {"Queued":true,"Work":true,"Checks":[{"Holds":-10,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"B:p","ldb:i","C:p","ldc:i"]}
+cublasDgeam_64 1743 {"Queued":true,"Work":true,"Checks":[{"Holds":-10,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"B:p","ldb:l","C:p","ldc:l"]}
+cublasDgelsBatched 1781 {"Method":3,"Queued":true,"Work":true,"Always":true,"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i","nrhs:i","Aarray:p","lda:i","Carray:p","ldc:i",["info:p",{"Uses":[{"Op":6,"Size":4,"Length":3,"When":4},{"Op":7,"Size":4,"Length":3,"When":5}]}],"devInfoArray:p","batchSize:i"]}
+cublasDgemm 0 {"Method":2,"Result":"v","Params":["transa:c","transb:c","m:i","n:i","k:i","alpha:d","A:p","lda:i","B:p","ldb:i","beta:d","C:p","ldc:i"]}
+cublasDgemmBatched 1618 {"Queued":true,"Work":true,"Checks":[{"Holds":-12,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"Aarray:p","lda:i","Barray:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"Carray:p","ldc:i","batchCount:i"]}
+cublasDgemmBatched_64 1619 {"Queued":true,"Work":true,"Checks":[{"Holds":-12,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"Aarray:p","lda:l","Barray:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"Carray:p","ldc:l","batchCount:l"]}
+cublasDgemmGroupedBatched 1654 {"Queued":true,"Work":true,"Vet":[-44],"Checks":[{"Holds":-45,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],["transa_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],["transb_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],["m_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],["n_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],["k_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],["alpha_array:p",{"Uses":[{"Op":6,"Size":8,"Length":8,"When":-1}]}],"Aarray:p",["lda_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],"Barray:p",["ldb_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],["beta_array:p",{"Uses":[{"Op":6,"Size":8,"Length":8,"When":-1}]}],"Carray:p",["ldc_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],"group_count:i",["group_size:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}]]}
+cublasDgemmGroupedBatched_64 1655 {"Queued":true,"Work":true,"Vet":[-44],"Checks":[{"Holds":-46,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],["transa_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],["transb_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],["m_array:p",{"Uses":[{"Op":6,"Size":8,"Length":8}]}],["n_array:p",{"Uses":[{"Op":6,"Size":8,"Length":8}]}],["k_array:p",{"Uses":[{"Op":6,"Size":8,"Length":8}]}],["alpha_array:p",{"Uses":[{"Op":6,"Size":8,"Length":8,"When":-1}]}],"Aarray:p",["lda_array:p",{"Uses":[{"Op":6,"Size":8,"Length":8}]}],"Barray:p",["ldb_array:p",{"Uses":[{"Op":6,"Size":8,"Length":8}]}],["beta_array:p",{"Uses":[{"Op":6,"Size":8,"Length":8,"When":-1}]}],"Carray:p",["ldc_array:p",{"Uses":[{"Op":6,"Size":8,"Length":8}]}],"group_count:l",["group_size:p",{"Uses":[{"Op":6,"Size":8,"Length":8}]}]]}
+cublasDgemmStridedBatched 1620 {"Queued":true,"Work":true,"Checks":[{"Holds":-16,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","strideA:l","B:p","ldb:i","strideB:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i","strideC:l","batchCount:i"]}
+cublasDgemmStridedBatched_64 1621 {"Queued":true,"Work":true,"Checks":[{"Holds":-16,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","strideA:l","B:p","ldb:l","strideB:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l","strideC:l","batchCount:l"]}
+cublasDgemm_v2 1602 {"Queued":true,"Work":true,"Checks":[{"Holds":-11,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i"]}
+cublasDgemm_v2_64 1603 {"Queued":true,"Work":true,"Checks":[{"Holds":-11,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l"]}
+cublasDgemv 0 {"Method":2,"Result":"v","Params":["trans:c","m:i","n:i","alpha:d","A:p","lda:i","x:p","incx:i","beta:d","y:p","incy:i"]}
+cublasDgemvBatched 1262 {"Queued":true,"Work":true,"Checks":[{"Holds":-17,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"Aarray:p","lda:i","xarray:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"yarray:p","incy:i","batchCount:i"]}
+cublasDgemvBatched_64 1263 {"Queued":true,"Work":true,"Checks":[{"Holds":-17,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"Aarray:p","lda:l","xarray:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"yarray:p","incy:l","batchCount:l"]}
+cublasDgemvStridedBatched 1264 {"Queued":true,"Work":true,"Checks":[{"Holds":-18,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","strideA:l","x:p","incx:i","stridex:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:i","stridey:l","batchCount:i"]}
+cublasDgemvStridedBatched_64 1265 {"Queued":true,"Work":true,"Checks":[{"Holds":-18,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","strideA:l","x:p","incx:l","stridex:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:l","stridey:l","batchCount:l"]}
+cublasDgemv_v2 1252 {"Queued":true,"Work":true,"Checks":[{"Holds":-19,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:i"]}
+cublasDgemv_v2_64 1253 {"Queued":true,"Work":true,"Checks":[{"Holds":-19,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:l"]}
+cublasDgeqrfBatched 1777 {"Method":3,"Queued":true,"Work":true,"Always":true,"Params":[["handle:o",{"Kind":32}],"m:i","n:i","Aarray:p","lda:i","TauArray:p",["info:p",{"Uses":[{"Op":6,"Size":4,"Length":3,"When":6},{"Op":7,"Size":4,"Length":3,"When":5}]}],"batchSize:i"]}
+cublasDger 0 {"Method":2,"Result":"v","Params":["m:i","n:i","alpha:d","x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasDger_v2 1300 {"Queued":true,"Work":true,"Checks":[{"Holds":-20,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasDger_v2_64 1301 {"Queued":true,"Work":true,"Checks":[{"Holds":-20,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:l","y:p","incy:l","A:p","lda:l"]}
+cublasDgetrfBatched 1761 {"Queued":true,"Work":true,"Checks":[{"Holds":-21,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"n:i","A:p","lda:i","P:p","info:p","batchSize:i"]}
+cublasDgetriBatched 1765 {"Queued":true,"Work":true,"Checks":[{"Holds":-22,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"n:i","A:p","lda:i","P:p","C:p","ldc:i","info:p","batchSize:i"]}
+cublasDgetrsBatched 1773 {"Method":3,"Queued":true,"Work":true,"Always":true,"Params":[["handle:o",{"Kind":32}],"trans:u","n:i","nrhs:i","Aarray:p","lda:i","devIpiv:p","Barray:p","ldb:i",["info:p",{"Uses":[{"Op":6,"Size":4,"Length":3,"When":7},{"Op":7,"Size":4,"Length":3,"When":5}]}],"batchSize:i"]}
+cublasDmatinvBatched 1769 {"Queued":true,"Work":true,"Checks":[{"Holds":-35,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"n:i","A:p","lda:i","Ainv:p","lda_inv:i","info:p","batchSize:i"]}
+cublasDnrm2 0 {"Method":2,"Result":"d","Params":["n:i","x:p","incx:i"]}
+cublasDnrm2_v2 1072 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasDnrm2_v2_64 1073 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasDotEx 1168 {"Queued":true,"Work":true,"Vet":[-2,-3,-47,-7],"Params":[["handle:o",{"Kind":32}],"n:i","x:p","xType:u","incx:i","y:p","yType:u","incy:i",["result:p",{"Uses":[{"Op":7,"Size":1,"Length":9,"When":-1}]}],"resultType:u","executionType:u"]}
+cublasDotEx_64 1169 {"Queued":true,"Work":true,"Vet":[-2,-3,-47,-7],"Params":[["handle:o",{"Kind":32}],"n:l","x:p","xType:u","incx:l","y:p","yType:u","incy:l",["result:p",{"Uses":[{"Op":7,"Size":1,"Length":9,"When":-1}]}],"resultType:u","executionType:u"]}
+cublasDotcEx 1170 {"Queued":true,"Work":true,"Vet":[-2,-3,-47,-7],"Params":[["handle:o",{"Kind":32}],"n:i","x:p","xType:u","incx:i","y:p","yType:u","incy:i",["result:p",{"Uses":[{"Op":7,"Size":1,"Length":9,"When":-1}]}],"resultType:u","executionType:u"]}
+cublasDotcEx_64 1171 {"Queued":true,"Work":true,"Vet":[-2,-3,-47,-7],"Params":[["handle:o",{"Kind":32}],"n:l","x:p","xType:u","incx:l","y:p","yType:u","incy:l",["result:p",{"Uses":[{"Op":7,"Size":1,"Length":9,"When":-1}]}],"resultType:u","executionType:u"]}
+cublasDrot 0 {"Method":2,"Result":"v","Params":["n:i","x:p","incx:i","y:p","incy:i","sc:d","ss:d"]}
+cublasDrot_v2 1124 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i",["c:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],["s:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}]]}
+cublasDrot_v2_64 1125 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l",["c:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],["s:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}]]}
+cublasDrotg 0 {"Method":2,"Result":"v","Params":["sa:p","sb:p","sc:p","ss:p"]}
+cublasDrotg_v2 1147 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],["a:p",{"Uses":[{"Op":8,"Size":8,"Length":3,"When":-1}]}],["b:p",{"Uses":[{"Op":8,"Size":8,"Length":3,"When":-1}]}],["c:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}],["s:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasDrotm 0 {"Method":2,"Result":"v","Params":["n:i","x:p","incx:i","y:p","incy:i","sparam:p"]}
+cublasDrotm_v2 1144 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i",["param:p",{"Uses":[{"Op":6,"Size":8,"Length":10,"When":-1}]}]]}
+cublasDrotm_v2_64 1145 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l",["param:p",{"Uses":[{"Op":6,"Size":8,"Length":10,"When":-1}]}]]}
+cublasDrotmg 0 {"Method":2,"Result":"v","Params":["sd1:p","sd2:p","sx1:p","sy1:p","sparam:p"]}
+cublasDrotmg_v2 1151 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],["d1:p",{"Uses":[{"Op":8,"Size":8,"Length":3,"When":-1}]}],["d2:p",{"Uses":[{"Op":8,"Size":8,"Length":3,"When":-1}]}],["x1:p",{"Uses":[{"Op":8,"Size":8,"Length":3,"When":-1}]}],["y1:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],["param:p",{"Uses":[{"Op":8,"Size":8,"Length":10,"When":-1}]}]]}
+cublasDsbmv 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","k:i","alpha:d","A:p","lda:i","x:p","incx:i","beta:d","y:p","incy:i"]}
+cublasDsbmv_v2 1348 {"Queued":true,"Work":true,"Checks":[{"Holds":-23,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:i"]}
+cublasDsbmv_v2_64 1349 {"Queued":true,"Work":true,"Checks":[{"Holds":-23,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:l"]}
+cublasDscal 0 {"Method":2,"Result":"v","Params":["n:i","alpha:d","x:p","incx:i"]}
+cublasDscal_v2 1122 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:i"]}
+cublasDscal_v2_64 1123 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:l"]}
+cublasDspmv 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:d","AP:p","x:p","incx:i","beta:d","y:p","incy:i"]}
+cublasDspmv_v2 1358 {"Queued":true,"Work":true,"Checks":[{"Holds":-32,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"AP:p","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:i"]}
+cublasDspmv_v2_64 1359 {"Queued":true,"Work":true,"Checks":[{"Holds":-32,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"AP:p","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:l"]}
+cublasDspr 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:d","x:p","incx:i","AP:p"]}
+cublasDspr2 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:d","x:p","incx:i","y:p","incy:i","AP:p"]}
+cublasDspr2_v2 1360 {"Queued":true,"Work":true,"Checks":[{"Holds":-33,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:i","y:p","incy:i","AP:p"]}
+cublasDspr2_v2_64 1361 {"Queued":true,"Work":true,"Checks":[{"Holds":-33,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:l","y:p","incy:l","AP:p"]}
+cublasDspr_v2 1372 {"Queued":true,"Work":true,"Checks":[{"Holds":-34,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:i","AP:p"]}
+cublasDspr_v2_64 1373 {"Queued":true,"Work":true,"Checks":[{"Holds":-34,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:l","AP:p"]}
+cublasDswap 0 {"Method":2,"Result":"v","Params":["n:i","x:p","incx:i","y:p","incy:i"]}
+cublasDswap_v2 1104 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i"]}
+cublasDswap_v2_64 1105 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l"]}
+cublasDsymm 0 {"Method":2,"Result":"v","Params":["side:c","uplo:c","m:i","n:i","alpha:d","A:p","lda:i","B:p","ldb:i","beta:d","C:p","ldc:i"]}
+cublasDsymm_v2 1662 {"Queued":true,"Work":true,"Checks":[{"Holds":-24,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i"]}
+cublasDsymm_v2_64 1663 {"Queued":true,"Work":true,"Checks":[{"Holds":-24,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l"]}
+cublasDsymv 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:d","A:p","lda:i","x:p","incx:i","beta:d","y:p","incy:i"]}
+cublasDsymv_v2 1314 {"Queued":true,"Work":true,"Checks":[{"Holds":-25,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:i"]}
+cublasDsymv_v2_64 1315 {"Queued":true,"Work":true,"Checks":[{"Holds":-25,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"y:p","incy:l"]}
+cublasDsyr 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:d","x:p","incx:i","A:p","lda:i"]}
+cublasDsyr2 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:d","x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasDsyr2_v2 1316 {"Queued":true,"Work":true,"Checks":[{"Holds":-26,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasDsyr2_v2_64 1317 {"Queued":true,"Work":true,"Checks":[{"Holds":-26,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:l","y:p","incy:l","A:p","lda:l"]}
+cublasDsyr2k 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","n:i","k:i","alpha:d","A:p","lda:i","B:p","ldb:i","beta:d","C:p","ldc:i"]}
+cublasDsyr2k_v2 1696 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i"]}
+cublasDsyr2k_v2_64 1697 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l"]}
+cublasDsyr_v2 1336 {"Queued":true,"Work":true,"Checks":[{"Holds":-28,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:i","A:p","lda:i"]}
+cublasDsyr_v2_64 1337 {"Queued":true,"Work":true,"Checks":[{"Holds":-28,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:l","A:p","lda:l"]}
+cublasDsyrk 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","n:i","k:i","alpha:d","A:p","lda:i","beta:d","C:p","ldc:i"]}
+cublasDsyrk_v2 1674 {"Queued":true,"Work":true,"Checks":[{"Holds":-31,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i"]}
+cublasDsyrk_v2_64 1675 {"Queued":true,"Work":true,"Checks":[{"Holds":-31,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l"]}
+cublasDsyrkx 1698 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i"]}
+cublasDsyrkx_64 1699 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l"]}
+cublasDtbmv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","k:i","A:p","lda:i","x:p","incx:i"]}
+cublasDtbmv_v2 1398 {"Queued":true,"Work":true,"Checks":[{"Holds":-36,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","k:i","A:p","lda:i","x:p","incx:i"]}
+cublasDtbmv_v2_64 1399 {"Queued":true,"Work":true,"Checks":[{"Holds":-36,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","k:l","A:p","lda:l","x:p","incx:l"]}
+cublasDtbsv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","k:i","A:p","lda:i","x:p","incx:i"]}
+cublasDtbsv_v2 1400 {"Queued":true,"Work":true,"Checks":[{"Holds":-36,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","k:i","A:p","lda:i","x:p","incx:i"]}
+cublasDtbsv_v2_64 1401 {"Queued":true,"Work":true,"Checks":[{"Holds":-36,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","k:l","A:p","lda:l","x:p","incx:l"]}
+cublasDtpmv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","AP:p","x:p","incx:i"]}
+cublasDtpmv_v2 1414 {"Queued":true,"Work":true,"Checks":[{"Holds":-37,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","AP:p","x:p","incx:i"]}
+cublasDtpmv_v2_64 1415 {"Queued":true,"Work":true,"Checks":[{"Holds":-37,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","AP:p","x:p","incx:l"]}
+cublasDtpsv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","AP:p","x:p","incx:i"]}
+cublasDtpsv_v2 1416 {"Queued":true,"Work":true,"Checks":[{"Holds":-37,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","AP:p","x:p","incx:i"]}
+cublasDtpsv_v2_64 1417 {"Queued":true,"Work":true,"Checks":[{"Holds":-37,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","AP:p","x:p","incx:l"]}
+cublasDtpttr 1428 {"Queued":true,"Work":true,"Checks":[{"Holds":-38,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i","AP:p","A:p","lda:i"]}
+cublasDtrmm 0 {"Method":2,"Result":"v","Params":["side:c","uplo:c","transa:c","diag:c","m:i","n:i","alpha:d","A:p","lda:i","B:p","ldb:i"]}
+cublasDtrmm_v2 1718 {"Queued":true,"Work":true,"Checks":[{"Holds":-39,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i","C:p","ldc:i"]}
+cublasDtrmm_v2_64 1719 {"Queued":true,"Work":true,"Checks":[{"Holds":-39,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l","C:p","ldc:l"]}
+cublasDtrmv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","A:p","lda:i","x:p","incx:i"]}
+cublasDtrmv_v2 1382 {"Queued":true,"Work":true,"Checks":[{"Holds":-40,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","A:p","lda:i","x:p","incx:i"]}
+cublasDtrmv_v2_64 1383 {"Queued":true,"Work":true,"Checks":[{"Holds":-40,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","A:p","lda:l","x:p","incx:l"]}
+cublasDtrsm 0 {"Method":2,"Result":"v","Params":["side:c","uplo:c","transa:c","diag:c","m:i","n:i","alpha:d","A:p","lda:i","B:p","ldb:i"]}
+cublasDtrsmBatched 1734 {"Queued":true,"Work":true,"Checks":[{"Holds":-41,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i","batchCount:i"]}
+cublasDtrsmBatched_64 1735 {"Queued":true,"Work":true,"Checks":[{"Holds":-41,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l","batchCount:l"]}
+cublasDtrsm_v2 1726 {"Queued":true,"Work":true,"Checks":[{"Holds":-42,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i","B:p","ldb:i"]}
+cublasDtrsm_v2_64 1727 {"Queued":true,"Work":true,"Checks":[{"Holds":-42,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l","B:p","ldb:l"]}
+cublasDtrsv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","A:p","lda:i","x:p","incx:i"]}
+cublasDtrsv_v2 1384 {"Queued":true,"Work":true,"Checks":[{"Holds":-40,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","A:p","lda:i","x:p","incx:i"]}
+cublasDtrsv_v2_64 1385 {"Queued":true,"Work":true,"Checks":[{"Holds":-40,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","A:p","lda:l","x:p","incx:l"]}
+cublasDtrttp 1429 {"Queued":true,"Work":true,"Checks":[{"Holds":-43,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i","A:p","lda:i","AP:p"]}
+cublasDzasum 0 {"Method":2,"Result":"d","Params":["n:i","x:p","incx:i"]}
+cublasDzasum_v2 1078 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasDzasum_v2_64 1079 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasDznrm2 0 {"Method":2,"Result":"d","Params":["n:i","x:p","incx:i"]}
+cublasDznrm2_v2 1080 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasDznrm2_v2_64 1081 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasFree 0 {"Method":4,"Params":["devicePtr:p"]}
+cublasGemmBatchedEx 1648 {"Queued":true,"Work":true,"Vet":[-6,-14,-15,-49,-50,-51],"Checks":[{"Holds":-48,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":11,"When":-1}]}],"Aarray:p","Atype:u","lda:i","Barray:p","Btype:u","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":11,"When":-1}]}],"Carray:p","Ctype:u","ldc:i","batchCount:i","computeType:u","algo:i"]}
+cublasGemmBatchedEx_64 1649 {"Queued":true,"Work":true,"Vet":[-6,-14,-15,-49,-50,-51],"Checks":[{"Holds":-48,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":11,"When":-1}]}],"Aarray:p","Atype:u","lda:l","Barray:p","Btype:u","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":11,"When":-1}]}],"Carray:p","Ctype:u","ldc:l","batchCount:l","computeType:u","algo:i"]}
+cublasGemmEx 1646 {"Queued":true,"Work":true,"Vet":[-6,-14,-15,-52,-49,-53],"Checks":[{"Holds":-13,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":12,"When":-1}]}],"A:p","Atype:u","lda:i","B:p","Btype:u","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":12,"When":-1}]}],"C:p","Ctype:u","ldc:i","computeType:u","algo:i"]}
+cublasGemmEx_64 1647 {"Queued":true,"Work":true,"Vet":[-6,-14,-15,-52,-49,-53],"Checks":[{"Holds":-13,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":12,"When":-1}]}],"A:p","Atype:u","lda:l","B:p","Btype:u","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":12,"When":-1}]}],"C:p","Ctype:u","ldc:l","computeType:u","algo:i"]}
+cublasGemmGroupedBatchedEx 1656 {"Queued":true,"Work":true,"Vet":[-44,-6,-14,-15,-50],"Checks":[{"Holds":-54,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],["transa_array:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],["transb_array:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],["m_array:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],["n_array:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],["k_array:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],["alpha_array:p",{"Uses":[{"Op":6,"Size":1,"Length":14,"When":-1}]}],"Aarray:p","Atype:u",["lda_array:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],"Barray:p","Btype:u",["ldb_array:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],["beta_array:p",{"Uses":[{"Op":6,"Size":1,"Length":14,"When":-1}]}],"Carray:p","Ctype:u",["ldc_array:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],"group_count:i",["group_size:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],"computeType:u"]}
+cublasGemmGroupedBatchedEx_64 1657 {"Queued":true,"Work":true,"Vet":[-44,-6,-14,-15,-50],"Checks":[{"Holds":-55,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],["transa_array:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],["transb_array:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],["m_array:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],["n_array:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],["k_array:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],["alpha_array:p",{"Uses":[{"Op":6,"Size":1,"Length":14,"When":-1}]}],"Aarray:p","Atype:u",["lda_array:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],"Barray:p","Btype:u",["ldb_array:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],["beta_array:p",{"Uses":[{"Op":6,"Size":1,"Length":14,"When":-1}]}],"Carray:p","Ctype:u",["ldc_array:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],"group_count:l",["group_size:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],"computeType:u"]}
+cublasGemmStridedBatchedEx 1650 {"Queued":true,"Work":true,"Vet":[-6,-57,-52,-58,-59,-60],"Checks":[{"Holds":-56,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":15,"When":-1}]}],"A:p","Atype:u","lda:i","strideA:l","B:p","Btype:u","ldb:i","strideB:l",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":15,"When":-1}]}],"C:p","Ctype:u","ldc:i","strideC:l","batchCount:i","computeType:u","algo:i"]}
+cublasGemmStridedBatchedEx_64 1651 {"Queued":true,"Work":true,"Vet":[-6,-57,-52,-58,-59,-60],"Checks":[{"Holds":-56,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":15,"When":-1}]}],"A:p","Atype:u","lda:l","strideA:l","B:p","Btype:u","ldb:l","strideB:l",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":15,"When":-1}]}],"C:p","Ctype:u","ldc:l","strideC:l","batchCount:l","computeType:u","algo:i"]}
 cublasGetAtomicsMode 0 {"Get":true,"Params":[["handle:o",{"Kind":32}],["mode:p",{"Field":"atomicsMode","Uses":[{"Op":7,"Size":4}]}]]}
-cublasGetBackdoor 0 {"Refusal":"rcuda does not forward it yet"}
+cublasGetBackdoor 0 {"Refusal":"NVIDIA does not document it"}
 cublasGetCudartVersion 1004 {"Cached":true,"Result":"l"}
-cublasGetEmulationSpecialValuesSupport 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGetEmulationStrategy 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGetEnvironmentMode 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGetError 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGetFixedPointEmulationMantissaBitCountPointer 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGetFixedPointEmulationMantissaBitOffset 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGetFixedPointEmulationMantissaControl 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGetFixedPointEmulationMaxMantissaBitCount 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGetLoggerCallback 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGetMathMode 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGetMatrix 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGetMatrixAsync 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGetMatrixAsync_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGetMatrix_64 0 {"Refusal":"rcuda does not forward it yet"}
+cublasGetEmulationSpecialValuesSupport 1014 {"Get":true,"Params":[["handle:o",{"Kind":32}],["mask:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cublasGetEmulationStrategy 1012 {"Get":true,"Params":[["handle:o",{"Kind":32}],["emulationStrategy:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cublasGetEnvironmentMode 0 {"Refusal":"NVIDIA does not document it"}
+cublasGetError 0 {"Method":5}
+cublasGetFixedPointEmulationMantissaBitCountPointer 1022 {"Get":true,"Params":[["handle:o",{"Kind":32}],["mantissaBitCount:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cublasGetFixedPointEmulationMantissaBitOffset 1020 {"Get":true,"Params":[["handle:o",{"Kind":32}],["mantissaBitOffset:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cublasGetFixedPointEmulationMantissaControl 1016 {"Get":true,"Params":[["handle:o",{"Kind":32}],["mantissaControl:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cublasGetFixedPointEmulationMaxMantissaBitCount 1018 {"Get":true,"Params":[["handle:o",{"Kind":32}],["maxMantissaBitCount:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cublasGetLoggerCallback 0 {"Refusal":"the library logs on the server; cublasLoggerConfigure can send that to the standard streams"}
+cublasGetMathMode 0 {"Get":true,"Params":[["handle:o",{"Kind":32}],["mode:p",{"Field":"mathMode","Uses":[{"Op":7,"Size":4}]}]]}
+cublasGetMatrix 0 {"Method":6,"Params":["rows:i","cols:i","elemSize:i","A:p","lda:i","B:p","ldb:i"]}
+cublasGetMatrixAsync 0 {"Method":6,"Params":["rows:i","cols:i","elemSize:i","A:p","lda:i","B:p","ldb:i","stream:s"]}
+cublasGetMatrixAsync_64 0 {"Method":6,"Params":["rows:l","cols:l","elemSize:l","A:p","lda:l","B:p","ldb:l","stream:s"]}
+cublasGetMatrix_64 0 {"Method":6,"Params":["rows:l","cols:l","elemSize:l","A:p","lda:l","B:p","ldb:l"]}
 cublasGetPointerMode_v2 0 {"Get":true,"Params":[["handle:o",{"Kind":32}],["mode:p",{"Field":"pointerMode","Uses":[{"Op":7,"Size":4}]}]]}
 cublasGetProperty 1003 {"Cached":true,"Params":["type:u",["value:p",{"Uses":[{"Op":7,"Size":4}]}]]}
-cublasGetSmCountTarget 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGetStatusName 0 {"Method":1,"Result":"p","Params":["status:u"]}
-cublasGetStatusString 0 {"Refusal":"rcuda does not forward it yet","Result":"p"}
+cublasGetSmCountTarget 0 {"Get":true,"Params":[["handle:o",{"Kind":32}],["smCountTarget:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cublasGetStatusName 0 {"Method":7,"Result":"p","Params":["status:u"]}
+cublasGetStatusString 0 {"Method":8,"Result":"p","Params":["status:u"]}
 cublasGetStream_v2 0 {"Get":true,"Params":[["handle:o",{"Kind":32}],["streamId:p",{"Uses":[{"Op":7,"Size":8,"Kind":2}]}]]}
-cublasGetVector 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGetVectorAsync 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGetVectorAsync_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGetVector_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasGetVersion 0 {"Refusal":"rcuda does not forward it yet"}
+cublasGetVector 0 {"Method":6,"Params":["n:i","elemSize:i","x:p","incx:i","y:p","incy:i"]}
+cublasGetVectorAsync 0 {"Method":6,"Params":["n:i","elemSize:i","devicePtr:p","incx:i","hostPtr:p","incy:i","stream:s"]}
+cublasGetVectorAsync_64 0 {"Method":6,"Params":["n:l","elemSize:l","devicePtr:p","incx:l","hostPtr:p","incy:l","stream:s"]}
+cublasGetVector_64 0 {"Method":6,"Params":["n:l","elemSize:l","x:p","incx:l","y:p","incy:l"]}
+cublasGetVersion 0 {"Method":9,"Params":["version:p"]}
 cublasGetVersion_v2 1002 {"Cached":true,"Params":[["handle:o",{"Kind":32,"Optional":true}],["version:p",{"Uses":[{"Op":7,"Size":4}]}]]}
-cublasHSHgemvBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasHSHgemvBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasHSHgemvStridedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasHSHgemvStridedBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasHSSgemvBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasHSSgemvBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasHSSgemvStridedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasHSSgemvStridedBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasHgemm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasHgemmBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasHgemmBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasHgemmStridedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasHgemmStridedBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasHgemm_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIamaxEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIamaxEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIaminEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIaminEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIcamax 0 {"Refusal":"rcuda does not forward it yet","Result":"i"}
-cublasIcamax_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIcamax_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIcamin 0 {"Refusal":"rcuda does not forward it yet","Result":"i"}
-cublasIcamin_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIcamin_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIdamax 0 {"Refusal":"rcuda does not forward it yet","Result":"i"}
-cublasIdamax_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIdamax_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIdamin 0 {"Refusal":"rcuda does not forward it yet","Result":"i"}
-cublasIdamin_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIdamin_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIsamax 0 {"Refusal":"rcuda does not forward it yet","Result":"i"}
-cublasIsamax_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIsamax_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIsamin 0 {"Refusal":"rcuda does not forward it yet","Result":"i"}
-cublasIsamin_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIsamin_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIzamax 0 {"Refusal":"rcuda does not forward it yet","Result":"i"}
-cublasIzamax_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIzamax_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIzamin 0 {"Refusal":"rcuda does not forward it yet","Result":"i"}
-cublasIzamin_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasIzamin_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLoggerConfigure 0 {"Refusal":"rcuda does not forward it yet"}
-cublasNrm2Ex 0 {"Refusal":"rcuda does not forward it yet"}
-cublasNrm2Ex_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasRotEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasRotEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasRotgEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasRotmEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasRotmEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasRotmgEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSasum 0 {"Refusal":"rcuda does not forward it yet","Result":"f"}
-cublasSasum_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSasum_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSaxpy 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSaxpy_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSaxpy_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSbdmm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasScalEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasScalEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasScasum 0 {"Refusal":"rcuda does not forward it yet","Result":"f"}
-cublasScasum_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasScasum_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasScnrm2 0 {"Refusal":"rcuda does not forward it yet","Result":"f"}
-cublasScnrm2_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasScnrm2_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasScopy 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasScopy_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasScopy_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSdgmm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSdgmm_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSdot 0 {"Refusal":"rcuda does not forward it yet","Result":"f"}
-cublasSdot_v2 1100 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
-cublasSdot_v2_64 1101 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
-cublasSetAtomicsMode 1008 {"Queued":true,"Set":true,"Checks":[{"Holds":-3,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],["mode:u",{"Field":"atomicsMode"}]]}
-cublasSetBackdoor 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetBackdoorEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetEmulationSpecialValuesSupport 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetEmulationStrategy 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetEnvironmentMode 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetFixedPointEmulationMantissaBitCountPointer 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetFixedPointEmulationMantissaBitOffset 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetFixedPointEmulationMantissaControl 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetFixedPointEmulationMaxMantissaBitCount 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetKernelStream 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetLoggerCallback 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetMathMode 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetMatrix 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetMatrixAsync 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetMatrixAsync_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetMatrix_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetPointerMode_v2 1007 {"Queued":true,"Set":true,"Checks":[{"Holds":-3,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],["mode:u",{"Field":"pointerMode"}]]}
-cublasSetSmCountTarget 0 {"Refusal":"rcuda does not forward it yet"}
+cublasHSHgemvBatched 1274 {"Queued":true,"Work":true,"Checks":[{"Holds":-17,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"Aarray:p","lda:i","xarray:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"yarray:p","incy:i","batchCount:i"]}
+cublasHSHgemvBatched_64 1275 {"Queued":true,"Work":true,"Checks":[{"Holds":-17,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"Aarray:p","lda:l","xarray:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"yarray:p","incy:l","batchCount:l"]}
+cublasHSHgemvStridedBatched 1276 {"Queued":true,"Work":true,"Checks":[{"Holds":-18,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i","strideA:l","x:p","incx:i","stridex:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:i","stridey:l","batchCount:i"]}
+cublasHSHgemvStridedBatched_64 1277 {"Queued":true,"Work":true,"Checks":[{"Holds":-18,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l","strideA:l","x:p","incx:l","stridex:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:l","stridey:l","batchCount:l"]}
+cublasHSSgemvBatched 1278 {"Queued":true,"Work":true,"Checks":[{"Holds":-17,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"Aarray:p","lda:i","xarray:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"yarray:p","incy:i","batchCount:i"]}
+cublasHSSgemvBatched_64 1279 {"Queued":true,"Work":true,"Checks":[{"Holds":-17,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"Aarray:p","lda:l","xarray:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"yarray:p","incy:l","batchCount:l"]}
+cublasHSSgemvStridedBatched 1280 {"Queued":true,"Work":true,"Checks":[{"Holds":-18,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i","strideA:l","x:p","incx:i","stridex:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:i","stridey:l","batchCount:i"]}
+cublasHSSgemvStridedBatched_64 1281 {"Queued":true,"Work":true,"Checks":[{"Holds":-18,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l","strideA:l","x:p","incx:l","stridex:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:l","stridey:l","batchCount:l"]}
+cublasHgemm 1608 {"Queued":true,"Work":true,"Checks":[{"Holds":-11,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":2,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":2,"When":-1}]}],"C:p","ldc:i"]}
+cublasHgemmBatched 1630 {"Queued":true,"Work":true,"Checks":[{"Holds":-12,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":2,"When":-1}]}],"Aarray:p","lda:i","Barray:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":2,"When":-1}]}],"Carray:p","ldc:i","batchCount:i"]}
+cublasHgemmBatched_64 1631 {"Queued":true,"Work":true,"Checks":[{"Holds":-12,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":2,"When":-1}]}],"Aarray:p","lda:l","Barray:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":2,"When":-1}]}],"Carray:p","ldc:l","batchCount:l"]}
+cublasHgemmStridedBatched 1632 {"Queued":true,"Work":true,"Checks":[{"Holds":-16,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":2,"When":-1}]}],"A:p","lda:i","strideA:l","B:p","ldb:i","strideB:l",["beta:p",{"Uses":[{"Op":6,"Size":2,"When":-1}]}],"C:p","ldc:i","strideC:l","batchCount:i"]}
+cublasHgemmStridedBatched_64 1633 {"Queued":true,"Work":true,"Checks":[{"Holds":-16,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":2,"When":-1}]}],"A:p","lda:l","strideA:l","B:p","ldb:l","strideB:l",["beta:p",{"Uses":[{"Op":6,"Size":2,"When":-1}]}],"C:p","ldc:l","strideC:l","batchCount:l"]}
+cublasHgemm_64 1609 {"Queued":true,"Work":true,"Checks":[{"Holds":-11,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":2,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":2,"When":-1}]}],"C:p","ldc:l"]}
+cublasIamaxEx 1160 {"Queued":true,"Work":true,"Vet":[-2],"Params":[["handle:o",{"Kind":32}],"n:i","x:p","xType:u","incx:i",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasIamaxEx_64 1161 {"Queued":true,"Work":true,"Vet":[-2],"Params":[["handle:o",{"Kind":32}],"n:l","x:p","xType:u","incx:l",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasIaminEx 1162 {"Queued":true,"Work":true,"Vet":[-2],"Params":[["handle:o",{"Kind":32}],"n:i","x:p","xType:u","incx:i",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasIaminEx_64 1163 {"Queued":true,"Work":true,"Vet":[-2],"Params":[["handle:o",{"Kind":32}],"n:l","x:p","xType:u","incx:l",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasIcamax 0 {"Method":2,"Result":"i","Params":["n:i","x:p","incx:i"]}
+cublasIcamax_v2 1058 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasIcamax_v2_64 1059 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasIcamin 0 {"Method":2,"Result":"i","Params":["n:i","x:p","incx:i"]}
+cublasIcamin_v2 1060 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasIcamin_v2_64 1061 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasIdamax 0 {"Method":2,"Result":"i","Params":["n:i","x:p","incx:i"]}
+cublasIdamax_v2 1054 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasIdamax_v2_64 1055 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasIdamin 0 {"Method":2,"Result":"i","Params":["n:i","x:p","incx:i"]}
+cublasIdamin_v2 1056 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasIdamin_v2_64 1057 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasInit 0 {"Method":10}
+cublasIsamax 0 {"Method":2,"Result":"i","Params":["n:i","x:p","incx:i"]}
+cublasIsamax_v2 1050 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasIsamax_v2_64 1051 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasIsamin 0 {"Method":2,"Result":"i","Params":["n:i","x:p","incx:i"]}
+cublasIsamin_v2 1052 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasIsamin_v2_64 1053 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasIzamax 0 {"Method":2,"Result":"i","Params":["n:i","x:p","incx:i"]}
+cublasIzamax_v2 1062 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasIzamax_v2_64 1063 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasIzamin 0 {"Method":2,"Result":"i","Params":["n:i","x:p","incx:i"]}
+cublasIzamin_v2 1064 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasIzamin_v2_64 1065 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l",["result:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}]]}
+cublasLoggerConfigure 1023 {"Method":11,"Params":["logIsOn:i","logToStdOut:i","logToStdErr:i",["logFileName:p",{"Null":true}]]}
+cublasNrm2Ex 1166 {"Queued":true,"Work":true,"Vet":[-2,-3,-4],"Params":[["handle:o",{"Kind":32}],"n:i","x:p","xType:u","incx:i",["result:p",{"Uses":[{"Op":7,"Size":1,"Length":1,"When":-1}]}],"resultType:u","executionType:u"]}
+cublasNrm2Ex_64 1167 {"Queued":true,"Work":true,"Vet":[-2,-3,-4],"Params":[["handle:o",{"Kind":32}],"n:l","x:p","xType:u","incx:l",["result:p",{"Uses":[{"Op":7,"Size":1,"Length":1,"When":-1}]}],"resultType:u","executionType:u"]}
+cublasRotEx 1180 {"Queued":true,"Work":true,"Vet":[-2,-3,-7,-14],"Params":[["handle:o",{"Kind":32}],"n:i","x:p","xType:u","incx:i","y:p","yType:u","incy:i",["c:p",{"Uses":[{"Op":6,"Size":1,"Length":16,"When":-1}]}],["s:p",{"Uses":[{"Op":6,"Size":1,"Length":17,"When":-1}]}],"csType:u","executiontype:u"]}
+cublasRotEx_64 1181 {"Queued":true,"Work":true,"Vet":[-2,-3,-7,-14],"Params":[["handle:o",{"Kind":32}],"n:l","x:p","xType:u","incx:l","y:p","yType:u","incy:l",["c:p",{"Uses":[{"Op":6,"Size":1,"Length":16,"When":-1}]}],["s:p",{"Uses":[{"Op":6,"Size":1,"Length":17,"When":-1}]}],"csType:u","executiontype:u"]}
+cublasRotgEx 1184 {"Queued":true,"Work":true,"Vet":[-2,-3,-4],"Params":[["handle:o",{"Kind":32}],["a:p",{"Uses":[{"Op":8,"Size":1,"Length":2,"When":-1}]}],["b:p",{"Uses":[{"Op":8,"Size":1,"Length":2,"When":-1}]}],"abType:u",["c:p",{"Uses":[{"Op":7,"Size":1,"Length":18,"When":-1}]}],["s:p",{"Uses":[{"Op":7,"Size":1,"Length":1,"When":-1}]}],"csType:u","executiontype:u"]}
+cublasRotmEx 1182 {"Queued":true,"Work":true,"Vet":[-2,-3,-47,-7],"Params":[["handle:o",{"Kind":32}],"n:i","x:p","xType:u","incx:i","y:p","yType:u","incy:i",["param:p",{"Uses":[{"Op":6,"Size":1,"Length":19,"When":-1}]}],"paramType:u","executiontype:u"]}
+cublasRotmEx_64 1183 {"Queued":true,"Work":true,"Vet":[-2,-3,-47,-7],"Params":[["handle:o",{"Kind":32}],"n:l","x:p","xType:u","incx:l","y:p","yType:u","incy:l",["param:p",{"Uses":[{"Op":6,"Size":1,"Length":19,"When":-1}]}],"paramType:u","executiontype:u"]}
+cublasRotmgEx 1185 {"Queued":true,"Work":true,"Vet":[-30,-61,-3,-6,-7,-14],"Params":[["handle:o",{"Kind":32}],["d1:p",{"Uses":[{"Op":8,"Size":1,"Length":20,"When":-1}]}],"d1Type:u",["d2:p",{"Uses":[{"Op":8,"Size":1,"Length":21,"When":-1}]}],"d2Type:u",["x1:p",{"Uses":[{"Op":8,"Size":1,"Length":1,"When":-1}]}],"x1Type:u",["y1:p",{"Uses":[{"Op":6,"Size":1,"Length":22,"When":-1}]}],"y1Type:u",["param:p",{"Uses":[{"Op":8,"Size":1,"Length":23,"When":-1}]}],"paramType:u","executiontype:u"]}
+cublasSasum 0 {"Method":2,"Result":"f","Params":["n:i","x:p","incx:i"]}
+cublasSasum_v2 1066 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasSasum_v2_64 1067 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasSaxpy 0 {"Method":2,"Result":"v","Params":["n:i","alpha:f","x:p","incx:i","y:p","incy:i"]}
+cublasSaxpy_v2 1094 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:i","y:p","incy:i"]}
+cublasSaxpy_v2_64 1095 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:l","y:p","incy:l"]}
+cublasSbdmm 0 {"Refusal":"NVIDIA does not document it"}
+cublasScalEx 1174 {"Queued":true,"Work":true,"Vet":[-2,-5,-4],"Params":[["handle:o",{"Kind":32}],"n:i",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":2,"When":-1}]}],"alphaType:u","x:p","xType:u","incx:i","executionType:u"]}
+cublasScalEx_64 1175 {"Queued":true,"Work":true,"Vet":[-2,-5,-4],"Params":[["handle:o",{"Kind":32}],"n:l",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":2,"When":-1}]}],"alphaType:u","x:p","xType:u","incx:l","executionType:u"]}
+cublasScasum 0 {"Method":2,"Result":"f","Params":["n:i","x:p","incx:i"]}
+cublasScasum_v2 1074 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasScasum_v2_64 1075 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasScnrm2 0 {"Method":2,"Result":"f","Params":["n:i","x:p","incx:i"]}
+cublasScnrm2_v2 1076 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasScnrm2_v2_64 1077 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasScopy 0 {"Method":2,"Result":"v","Params":["n:i","x:p","incx:i","y:p","incy:i"]}
+cublasScopy_v2 1096 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i"]}
+cublasScopy_v2_64 1097 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l"]}
+cublasSdgmm 1748 {"Queued":true,"Work":true,"Checks":[{"Holds":-8,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"mode:u","m:i","n:i","A:p","lda:i","x:p","incx:i","C:p","ldc:i"]}
+cublasSdgmm_64 1749 {"Queued":true,"Work":true,"Checks":[{"Holds":-8,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"mode:u","m:l","n:l","A:p","lda:l","x:p","incx:l","C:p","ldc:l"]}
+cublasSdot 0 {"Method":2,"Result":"f","Params":["n:i","x:p","incx:i","y:p","incy:i"]}
+cublasSdot_v2 1082 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasSdot_v2_64 1083 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasSetAtomicsMode 1008 {"Queued":true,"Set":true,"Checks":[{"Holds":-62,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],["mode:u",{"Field":"atomicsMode"}]]}
+cublasSetBackdoor 0 {"Refusal":"NVIDIA does not document it"}
+cublasSetBackdoorEx 0 {"Refusal":"NVIDIA does not document it"}
+cublasSetEmulationSpecialValuesSupport 1013 {"Queued":true,"Set":true,"Params":[["handle:o",{"Kind":32}],"mask:u"]}
+cublasSetEmulationStrategy 1011 {"Queued":true,"Set":true,"Checks":[{"Holds":-63,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"emulationStrategy:u"]}
+cublasSetEnvironmentMode 0 {"Refusal":"NVIDIA does not document it"}
+cublasSetFixedPointEmulationMantissaBitCountPointer 1021 {"Queued":true,"Set":true,"Params":[["handle:o",{"Kind":32}],"mantissaBitCount:p"]}
+cublasSetFixedPointEmulationMantissaBitOffset 1019 {"Queued":true,"Set":true,"Params":[["handle:o",{"Kind":32}],"mantissaBitOffset:i"]}
+cublasSetFixedPointEmulationMantissaControl 1015 {"Queued":true,"Set":true,"Params":[["handle:o",{"Kind":32}],"mantissaControl:u"]}
+cublasSetFixedPointEmulationMaxMantissaBitCount 1017 {"Queued":true,"Set":true,"Checks":[{"Holds":-64,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"maxMantissaBitCount:i"]}
+cublasSetKernelStream 0 {"Method":12,"Params":["stream:s"]}
+cublasSetLoggerCallback 0 {"Refusal":"the library logs on the server; cublasLoggerConfigure can send that to the standard streams"}
+cublasSetMathMode 1009 {"Queued":true,"Set":true,"Checks":[{"Holds":-65,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],["mode:u",{"Field":"mathMode"}]]}
+cublasSetMatrix 0 {"Method":6,"Params":["rows:i","cols:i","elemSize:i","A:p","lda:i","B:p","ldb:i"]}
+cublasSetMatrixAsync 0 {"Method":6,"Params":["rows:i","cols:i","elemSize:i","A:p","lda:i","B:p","ldb:i","stream:s"]}
+cublasSetMatrixAsync_64 0 {"Method":6,"Params":["rows:l","cols:l","elemSize:l","A:p","lda:l","B:p","ldb:l","stream:s"]}
+cublasSetMatrix_64 0 {"Method":6,"Params":["rows:l","cols:l","elemSize:l","A:p","lda:l","B:p","ldb:l"]}
+cublasSetPointerMode_v2 1007 {"Queued":true,"Set":true,"Checks":[{"Holds":-62,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],["mode:u",{"Field":"pointerMode"}]]}
+cublasSetSmCountTarget 1010 {"Queued":true,"Set":true,"Checks":[{"Holds":-64,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"smCountTarget:i"]}
 cublasSetStream_v2 1005 {"Queued":true,"Set":true,"Params":[["handle:o",{"Kind":32}],"streamId:s"]}
-cublasSetVector 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetVectorAsync 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetVectorAsync_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetVector_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSetWorkspace_v2 1006 {"Queued":true,"Set":true,"Checks":[{"Holds":-4,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"workspace:p","workspaceSizeInBytes:l"]}
-cublasSgbmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSgbmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgbmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgeam 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgeam_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgelsBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgemm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSgemmBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgemmBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgemmEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgemmEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgemmGroupedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgemmGroupedBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgemmStridedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgemmStridedBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgemm_v2 1200 {"Queued":true,"Work":true,"Checks":[{"Holds":-2,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:i"]}
-cublasSgemm_v2_64 1201 {"Queued":true,"Work":true,"Checks":[{"Holds":-2,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:l"]}
-cublasSgemv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSgemvBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgemvBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgemvStridedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgemvStridedBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgemv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgemv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgeqrfBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSger 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSger_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSger_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgetrfBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgetriBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSgetrsBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasShutdown 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSmatinvBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSnrm2 0 {"Refusal":"rcuda does not forward it yet","Result":"f"}
-cublasSnrm2_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSnrm2_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSrot 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSrot_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSrot_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSrotg 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSrotg_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSrotm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSrotm_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSrotm_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSrotmg 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSrotmg_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSsbmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSsbmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSsbmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSscal 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSscal_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSscal_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSspmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSspmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSspmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSspr 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSspr2 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSspr2_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSspr2_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSspr_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSspr_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSswap 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSswap_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSswap_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSsymm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSsymm_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSsymm_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSsymv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSsymv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSsymv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSsyr 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSsyr2 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSsyr2_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSsyr2_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSsyr2k 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSsyr2k_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSsyr2k_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSsyr_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSsyr_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSsyrk 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasSsyrk_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSsyrk_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSsyrkx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSsyrkx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStbmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasStbmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStbmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStbsv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasStbsv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStbsv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStpmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasStpmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStpmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStpsv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasStpsv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStpsv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStpttr 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStrmm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasStrmm_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStrmm_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStrmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasStrmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStrmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStrsm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasStrsmBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStrsmBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStrsm_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStrsm_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStrsv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasStrsv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStrsv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasStrttp 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSwapEx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSwapEx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasTSSgemvBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasTSSgemvBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasTSSgemvStridedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasTSSgemvStridedBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasTSTgemvBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasTSTgemvBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasTSTgemvStridedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasTSTgemvStridedBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasUint8gemmBias 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXerbla 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasXtCgemm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtChemm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtCher2k 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtCherk 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtCherkx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtCreate 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtCspmm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtCsymm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtCsyr2k 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtCsyrk 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtCsyrkx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtCtrmm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtCtrsm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtDestroy 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtDeviceSelect 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtDgemm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtDspmm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtDsymm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtDsyr2k 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtDsyrk 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtDsyrkx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtDtrmm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtDtrsm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtGetBlockDim 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtGetNumBoards 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtGetPinningMemMode 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtMaxBoards 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtSetBlockDim 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtSetCpuRatio 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtSetCpuRoutine 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtSetPinningMemMode 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtSgemm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtSspmm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtSsymm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtSsyr2k 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtSsyrk 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtSsyrkx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtStrmm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtStrsm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtZgemm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtZhemm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtZher2k 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtZherk 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtZherkx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtZspmm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtZsymm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtZsyr2k 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtZsyrk 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtZsyrkx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtZtrmm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasXtZtrsm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZaxpy 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZaxpy_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZaxpy_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZbdmm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZcopy 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZcopy_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZcopy_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZdgmm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZdgmm_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZdotc 0 {"Refusal":"rcuda does not forward it yet","Result":"z"}
-cublasZdotc_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZdotc_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZdotu 0 {"Refusal":"rcuda does not forward it yet","Result":"z"}
-cublasZdotu_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZdotu_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZdrot 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZdrot_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZdrot_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZdscal 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZdscal_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZdscal_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgbmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZgbmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgbmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgeam 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgeam_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgelsBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgemm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZgemm3m 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgemm3m_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgemmBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgemmBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgemmStridedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgemmStridedBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgemm_v2 1206 {"Queued":true,"Work":true,"Checks":[{"Holds":-2,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"C:p","ldc:i"]}
-cublasZgemm_v2_64 1207 {"Queued":true,"Work":true,"Checks":[{"Holds":-2,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"C:p","ldc:l"]}
-cublasZgemv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZgemvBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgemvBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgemvStridedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgemvStridedBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgemv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgemv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgeqrfBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgerc 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZgerc_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgerc_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgeru 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZgeru_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgeru_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgetrfBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgetriBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZgetrsBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZhbmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZhbmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZhbmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZhemm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZhemm_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZhemm_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZhemv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZhemv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZhemv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZher 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZher2 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZher2_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZher2_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZher2k 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZher2k_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZher2k_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZher_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZher_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZherk 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZherk_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZherk_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZherkx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZherkx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZhpmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZhpmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZhpmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZhpr 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZhpr2 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZhpr2_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZhpr2_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZhpr_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZhpr_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZmatinvBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZrot 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZrot_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZrot_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZrotg 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZrotg_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZscal 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZscal_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZscal_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZswap 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZswap_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZswap_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZsymm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZsymm_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZsymm_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZsymv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZsymv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZsyr2_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZsyr2_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZsyr2k 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZsyr2k_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZsyr2k_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZsyr_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZsyr_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZsyrk 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZsyrk_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZsyrk_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZsyrkx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZsyrkx_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtbmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZtbmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtbmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtbsv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZtbsv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtbsv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtpmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZtpmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtpmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtpsv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZtpsv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtpsv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtpttr 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtrmm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZtrmm_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtrmm_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtrmv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZtrmv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtrmv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtrsm 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZtrsmBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtrsmBatched_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtrsm_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtrsm_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtrsv 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cublasZtrsv_v2 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtrsv_v2_64 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZtrttp 0 {"Refusal":"rcuda does not forward it yet"}
+cublasSetVector 0 {"Method":6,"Params":["n:i","elemSize:i","x:p","incx:i","devicePtr:p","incy:i"]}
+cublasSetVectorAsync 0 {"Method":6,"Params":["n:i","elemSize:i","hostPtr:p","incx:i","devicePtr:p","incy:i","stream:s"]}
+cublasSetVectorAsync_64 0 {"Method":6,"Params":["n:l","elemSize:l","hostPtr:p","incx:l","devicePtr:p","incy:l","stream:s"]}
+cublasSetVector_64 0 {"Method":6,"Params":["n:l","elemSize:l","x:p","incx:l","devicePtr:p","incy:l"]}
+cublasSetWorkspace_v2 1006 {"Queued":true,"Set":true,"Checks":[{"Holds":-66,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"workspace:p","workspaceSizeInBytes:l"]}
+cublasSgbmv 0 {"Method":2,"Result":"v","Params":["trans:c","m:i","n:i","kl:i","ku:i","alpha:f","A:p","lda:i","x:p","incx:i","beta:f","y:p","incy:i"]}
+cublasSgbmv_v2 1290 {"Queued":true,"Work":true,"Checks":[{"Holds":-9,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i","kl:i","ku:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:i"]}
+cublasSgbmv_v2_64 1291 {"Queued":true,"Work":true,"Checks":[{"Holds":-9,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l","kl:l","ku:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:l"]}
+cublasSgeam 1740 {"Queued":true,"Work":true,"Checks":[{"Holds":-10,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"B:p","ldb:i","C:p","ldc:i"]}
+cublasSgeam_64 1741 {"Queued":true,"Work":true,"Checks":[{"Holds":-10,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"B:p","ldb:l","C:p","ldc:l"]}
+cublasSgelsBatched 1780 {"Method":3,"Queued":true,"Work":true,"Always":true,"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i","nrhs:i","Aarray:p","lda:i","Carray:p","ldc:i",["info:p",{"Uses":[{"Op":6,"Size":4,"Length":3,"When":4},{"Op":7,"Size":4,"Length":3,"When":5}]}],"devInfoArray:p","batchSize:i"]}
+cublasSgemm 0 {"Method":2,"Result":"v","Params":["transa:c","transb:c","m:i","n:i","k:i","alpha:f","A:p","lda:i","B:p","ldb:i","beta:f","C:p","ldc:i"]}
+cublasSgemmBatched 1614 {"Queued":true,"Work":true,"Checks":[{"Holds":-12,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"Aarray:p","lda:i","Barray:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"Carray:p","ldc:i","batchCount:i"]}
+cublasSgemmBatched_64 1615 {"Queued":true,"Work":true,"Checks":[{"Holds":-12,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"Aarray:p","lda:l","Barray:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"Carray:p","ldc:l","batchCount:l"]}
+cublasSgemmEx 1638 {"Queued":true,"Work":true,"Vet":[-6,-14,-15],"Checks":[{"Holds":-13,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","Atype:u","lda:i","B:p","Btype:u","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","Ctype:u","ldc:i"]}
+cublasSgemmEx_64 1639 {"Queued":true,"Work":true,"Vet":[-6,-14,-15],"Checks":[{"Holds":-13,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","Atype:u","lda:l","B:p","Btype:u","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","Ctype:u","ldc:l"]}
+cublasSgemmGroupedBatched 1652 {"Queued":true,"Work":true,"Vet":[-44],"Checks":[{"Holds":-45,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],["transa_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],["transb_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],["m_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],["n_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],["k_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],["alpha_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8,"When":-1}]}],"Aarray:p",["lda_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],"Barray:p",["ldb_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],["beta_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8,"When":-1}]}],"Carray:p",["ldc_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],"group_count:i",["group_size:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}]]}
+cublasSgemmGroupedBatched_64 1653 {"Queued":true,"Work":true,"Vet":[-44],"Checks":[{"Holds":-46,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],["transa_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],["transb_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],["m_array:p",{"Uses":[{"Op":6,"Size":8,"Length":8}]}],["n_array:p",{"Uses":[{"Op":6,"Size":8,"Length":8}]}],["k_array:p",{"Uses":[{"Op":6,"Size":8,"Length":8}]}],["alpha_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8,"When":-1}]}],"Aarray:p",["lda_array:p",{"Uses":[{"Op":6,"Size":8,"Length":8}]}],"Barray:p",["ldb_array:p",{"Uses":[{"Op":6,"Size":8,"Length":8}]}],["beta_array:p",{"Uses":[{"Op":6,"Size":4,"Length":8,"When":-1}]}],"Carray:p",["ldc_array:p",{"Uses":[{"Op":6,"Size":8,"Length":8}]}],"group_count:l",["group_size:p",{"Uses":[{"Op":6,"Size":8,"Length":8}]}]]}
+cublasSgemmStridedBatched 1616 {"Queued":true,"Work":true,"Checks":[{"Holds":-16,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i","strideA:l","B:p","ldb:i","strideB:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:i","strideC:l","batchCount:i"]}
+cublasSgemmStridedBatched_64 1617 {"Queued":true,"Work":true,"Checks":[{"Holds":-16,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l","strideA:l","B:p","ldb:l","strideB:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:l","strideC:l","batchCount:l"]}
+cublasSgemm_v2 1600 {"Queued":true,"Work":true,"Checks":[{"Holds":-11,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:i"]}
+cublasSgemm_v2_64 1601 {"Queued":true,"Work":true,"Checks":[{"Holds":-11,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:l"]}
+cublasSgemv 0 {"Method":2,"Result":"v","Params":["trans:c","m:i","n:i","alpha:f","A:p","lda:i","x:p","incx:i","beta:f","y:p","incy:i"]}
+cublasSgemvBatched 1258 {"Queued":true,"Work":true,"Checks":[{"Holds":-17,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"Aarray:p","lda:i","xarray:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"yarray:p","incy:i","batchCount:i"]}
+cublasSgemvBatched_64 1259 {"Queued":true,"Work":true,"Checks":[{"Holds":-17,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"Aarray:p","lda:l","xarray:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"yarray:p","incy:l","batchCount:l"]}
+cublasSgemvStridedBatched 1260 {"Queued":true,"Work":true,"Checks":[{"Holds":-18,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i","strideA:l","x:p","incx:i","stridex:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:i","stridey:l","batchCount:i"]}
+cublasSgemvStridedBatched_64 1261 {"Queued":true,"Work":true,"Checks":[{"Holds":-18,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l","strideA:l","x:p","incx:l","stridex:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:l","stridey:l","batchCount:l"]}
+cublasSgemv_v2 1250 {"Queued":true,"Work":true,"Checks":[{"Holds":-19,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:i"]}
+cublasSgemv_v2_64 1251 {"Queued":true,"Work":true,"Checks":[{"Holds":-19,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:l"]}
+cublasSgeqrfBatched 1776 {"Method":3,"Queued":true,"Work":true,"Always":true,"Params":[["handle:o",{"Kind":32}],"m:i","n:i","Aarray:p","lda:i","TauArray:p",["info:p",{"Uses":[{"Op":6,"Size":4,"Length":3,"When":6},{"Op":7,"Size":4,"Length":3,"When":5}]}],"batchSize:i"]}
+cublasSger 0 {"Method":2,"Result":"v","Params":["m:i","n:i","alpha:f","x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasSger_v2 1298 {"Queued":true,"Work":true,"Checks":[{"Holds":-20,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasSger_v2_64 1299 {"Queued":true,"Work":true,"Checks":[{"Holds":-20,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:l","y:p","incy:l","A:p","lda:l"]}
+cublasSgetrfBatched 1760 {"Queued":true,"Work":true,"Checks":[{"Holds":-21,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"n:i","A:p","lda:i","P:p","info:p","batchSize:i"]}
+cublasSgetriBatched 1764 {"Queued":true,"Work":true,"Checks":[{"Holds":-22,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"n:i","A:p","lda:i","P:p","C:p","ldc:i","info:p","batchSize:i"]}
+cublasSgetrsBatched 1772 {"Method":3,"Queued":true,"Work":true,"Always":true,"Params":[["handle:o",{"Kind":32}],"trans:u","n:i","nrhs:i","Aarray:p","lda:i","devIpiv:p","Barray:p","ldb:i",["info:p",{"Uses":[{"Op":6,"Size":4,"Length":3,"When":7},{"Op":7,"Size":4,"Length":3,"When":5}]}],"batchSize:i"]}
+cublasShutdown 0 {"Method":13}
+cublasSmatinvBatched 1768 {"Queued":true,"Work":true,"Checks":[{"Holds":-35,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"n:i","A:p","lda:i","Ainv:p","lda_inv:i","info:p","batchSize:i"]}
+cublasSnrm2 0 {"Method":2,"Result":"f","Params":["n:i","x:p","incx:i"]}
+cublasSnrm2_v2 1068 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasSnrm2_v2_64 1069 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l",["result:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasSrot 0 {"Method":2,"Result":"v","Params":["n:i","x:p","incx:i","y:p","incy:i","sc:f","ss:f"]}
+cublasSrot_v2 1120 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i",["c:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],["s:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}]]}
+cublasSrot_v2_64 1121 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l",["c:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],["s:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}]]}
+cublasSrotg 0 {"Method":2,"Result":"v","Params":["sa:p","sb:p","sc:p","ss:p"]}
+cublasSrotg_v2 1146 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],["a:p",{"Uses":[{"Op":8,"Size":4,"Length":3,"When":-1}]}],["b:p",{"Uses":[{"Op":8,"Size":4,"Length":3,"When":-1}]}],["c:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}],["s:p",{"Uses":[{"Op":7,"Size":4,"When":-1}]}]]}
+cublasSrotm 0 {"Method":2,"Result":"v","Params":["n:i","x:p","incx:i","y:p","incy:i","sparam:p"]}
+cublasSrotm_v2 1142 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i",["param:p",{"Uses":[{"Op":6,"Size":4,"Length":10,"When":-1}]}]]}
+cublasSrotm_v2_64 1143 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l",["param:p",{"Uses":[{"Op":6,"Size":4,"Length":10,"When":-1}]}]]}
+cublasSrotmg 0 {"Method":2,"Result":"v","Params":["sd1:p","sd2:p","sx1:p","sy1:p","sparam:p"]}
+cublasSrotmg_v2 1150 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],["d1:p",{"Uses":[{"Op":8,"Size":4,"Length":3,"When":-1}]}],["d2:p",{"Uses":[{"Op":8,"Size":4,"Length":3,"When":-1}]}],["x1:p",{"Uses":[{"Op":8,"Size":4,"Length":3,"When":-1}]}],["y1:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],["param:p",{"Uses":[{"Op":8,"Size":4,"Length":10,"When":-1}]}]]}
+cublasSsbmv 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","k:i","alpha:f","A:p","lda:i","x:p","incx:i","beta:f","y:p","incy:i"]}
+cublasSsbmv_v2 1346 {"Queued":true,"Work":true,"Checks":[{"Holds":-23,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:i"]}
+cublasSsbmv_v2_64 1347 {"Queued":true,"Work":true,"Checks":[{"Holds":-23,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:l"]}
+cublasSscal 0 {"Method":2,"Result":"v","Params":["n:i","alpha:f","x:p","incx:i"]}
+cublasSscal_v2 1118 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:i"]}
+cublasSscal_v2_64 1119 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:l"]}
+cublasSspmv 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:f","AP:p","x:p","incx:i","beta:f","y:p","incy:i"]}
+cublasSspmv_v2 1354 {"Queued":true,"Work":true,"Checks":[{"Holds":-32,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"AP:p","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:i"]}
+cublasSspmv_v2_64 1355 {"Queued":true,"Work":true,"Checks":[{"Holds":-32,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"AP:p","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:l"]}
+cublasSspr 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:f","x:p","incx:i","AP:p"]}
+cublasSspr2 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:f","x:p","incx:i","y:p","incy:i","AP:p"]}
+cublasSspr2_v2 1356 {"Queued":true,"Work":true,"Checks":[{"Holds":-33,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:i","y:p","incy:i","AP:p"]}
+cublasSspr2_v2_64 1357 {"Queued":true,"Work":true,"Checks":[{"Holds":-33,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:l","y:p","incy:l","AP:p"]}
+cublasSspr_v2 1370 {"Queued":true,"Work":true,"Checks":[{"Holds":-34,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:i","AP:p"]}
+cublasSspr_v2_64 1371 {"Queued":true,"Work":true,"Checks":[{"Holds":-34,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:l","AP:p"]}
+cublasSswap 0 {"Method":2,"Result":"v","Params":["n:i","x:p","incx:i","y:p","incy:i"]}
+cublasSswap_v2 1098 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i"]}
+cublasSswap_v2_64 1099 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l"]}
+cublasSsymm 0 {"Method":2,"Result":"v","Params":["side:c","uplo:c","m:i","n:i","alpha:f","A:p","lda:i","B:p","ldb:i","beta:f","C:p","ldc:i"]}
+cublasSsymm_v2 1660 {"Queued":true,"Work":true,"Checks":[{"Holds":-24,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:i"]}
+cublasSsymm_v2_64 1661 {"Queued":true,"Work":true,"Checks":[{"Holds":-24,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:l"]}
+cublasSsymv 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:f","A:p","lda:i","x:p","incx:i","beta:f","y:p","incy:i"]}
+cublasSsymv_v2 1310 {"Queued":true,"Work":true,"Checks":[{"Holds":-25,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:i"]}
+cublasSsymv_v2_64 1311 {"Queued":true,"Work":true,"Checks":[{"Holds":-25,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:l"]}
+cublasSsyr 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:f","x:p","incx:i","A:p","lda:i"]}
+cublasSsyr2 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:f","x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasSsyr2_v2 1312 {"Queued":true,"Work":true,"Checks":[{"Holds":-26,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasSsyr2_v2_64 1313 {"Queued":true,"Work":true,"Checks":[{"Holds":-26,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:l","y:p","incy:l","A:p","lda:l"]}
+cublasSsyr2k 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","n:i","k:i","alpha:f","A:p","lda:i","B:p","ldb:i","beta:f","C:p","ldc:i"]}
+cublasSsyr2k_v2 1692 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:i"]}
+cublasSsyr2k_v2_64 1693 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:l"]}
+cublasSsyr_v2 1334 {"Queued":true,"Work":true,"Checks":[{"Holds":-28,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:i","A:p","lda:i"]}
+cublasSsyr_v2_64 1335 {"Queued":true,"Work":true,"Checks":[{"Holds":-28,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"x:p","incx:l","A:p","lda:l"]}
+cublasSsyrk 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","n:i","k:i","alpha:f","A:p","lda:i","beta:f","C:p","ldc:i"]}
+cublasSsyrk_v2 1672 {"Queued":true,"Work":true,"Checks":[{"Holds":-31,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:i"]}
+cublasSsyrk_v2_64 1673 {"Queued":true,"Work":true,"Checks":[{"Holds":-31,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:l"]}
+cublasSsyrkx 1694 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:i"]}
+cublasSsyrkx_64 1695 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"C:p","ldc:l"]}
+cublasStbmv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","k:i","A:p","lda:i","x:p","incx:i"]}
+cublasStbmv_v2 1394 {"Queued":true,"Work":true,"Checks":[{"Holds":-36,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","k:i","A:p","lda:i","x:p","incx:i"]}
+cublasStbmv_v2_64 1395 {"Queued":true,"Work":true,"Checks":[{"Holds":-36,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","k:l","A:p","lda:l","x:p","incx:l"]}
+cublasStbsv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","k:i","A:p","lda:i","x:p","incx:i"]}
+cublasStbsv_v2 1396 {"Queued":true,"Work":true,"Checks":[{"Holds":-36,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","k:i","A:p","lda:i","x:p","incx:i"]}
+cublasStbsv_v2_64 1397 {"Queued":true,"Work":true,"Checks":[{"Holds":-36,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","k:l","A:p","lda:l","x:p","incx:l"]}
+cublasStpmv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","AP:p","x:p","incx:i"]}
+cublasStpmv_v2 1410 {"Queued":true,"Work":true,"Checks":[{"Holds":-37,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","AP:p","x:p","incx:i"]}
+cublasStpmv_v2_64 1411 {"Queued":true,"Work":true,"Checks":[{"Holds":-37,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","AP:p","x:p","incx:l"]}
+cublasStpsv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","AP:p","x:p","incx:i"]}
+cublasStpsv_v2 1412 {"Queued":true,"Work":true,"Checks":[{"Holds":-37,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","AP:p","x:p","incx:i"]}
+cublasStpsv_v2_64 1413 {"Queued":true,"Work":true,"Checks":[{"Holds":-37,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","AP:p","x:p","incx:l"]}
+cublasStpttr 1426 {"Queued":true,"Work":true,"Checks":[{"Holds":-38,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i","AP:p","A:p","lda:i"]}
+cublasStrmm 0 {"Method":2,"Result":"v","Params":["side:c","uplo:c","transa:c","diag:c","m:i","n:i","alpha:f","A:p","lda:i","B:p","ldb:i"]}
+cublasStrmm_v2 1716 {"Queued":true,"Work":true,"Checks":[{"Holds":-39,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i","B:p","ldb:i","C:p","ldc:i"]}
+cublasStrmm_v2_64 1717 {"Queued":true,"Work":true,"Checks":[{"Holds":-39,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l","B:p","ldb:l","C:p","ldc:l"]}
+cublasStrmv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","A:p","lda:i","x:p","incx:i"]}
+cublasStrmv_v2 1378 {"Queued":true,"Work":true,"Checks":[{"Holds":-40,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","A:p","lda:i","x:p","incx:i"]}
+cublasStrmv_v2_64 1379 {"Queued":true,"Work":true,"Checks":[{"Holds":-40,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","A:p","lda:l","x:p","incx:l"]}
+cublasStrsm 0 {"Method":2,"Result":"v","Params":["side:c","uplo:c","transa:c","diag:c","m:i","n:i","alpha:f","A:p","lda:i","B:p","ldb:i"]}
+cublasStrsmBatched 1732 {"Queued":true,"Work":true,"Checks":[{"Holds":-41,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i","B:p","ldb:i","batchCount:i"]}
+cublasStrsmBatched_64 1733 {"Queued":true,"Work":true,"Checks":[{"Holds":-41,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l","B:p","ldb:l","batchCount:l"]}
+cublasStrsm_v2 1724 {"Queued":true,"Work":true,"Checks":[{"Holds":-42,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i","B:p","ldb:i"]}
+cublasStrsm_v2_64 1725 {"Queued":true,"Work":true,"Checks":[{"Holds":-42,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l","B:p","ldb:l"]}
+cublasStrsv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","A:p","lda:i","x:p","incx:i"]}
+cublasStrsv_v2 1380 {"Queued":true,"Work":true,"Checks":[{"Holds":-40,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","A:p","lda:i","x:p","incx:i"]}
+cublasStrsv_v2_64 1381 {"Queued":true,"Work":true,"Checks":[{"Holds":-40,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","A:p","lda:l","x:p","incx:l"]}
+cublasStrttp 1427 {"Queued":true,"Work":true,"Checks":[{"Holds":-43,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i","A:p","lda:i","AP:p"]}
+cublasSwapEx 1178 {"Queued":true,"Work":true,"Vet":[-2,-3],"Params":[["handle:o",{"Kind":32}],"n:i","x:p","xType:u","incx:i","y:p","yType:u","incy:i"]}
+cublasSwapEx_64 1179 {"Queued":true,"Work":true,"Vet":[-2,-3],"Params":[["handle:o",{"Kind":32}],"n:l","x:p","xType:u","incx:l","y:p","yType:u","incy:l"]}
+cublasTSSgemvBatched 1286 {"Queued":true,"Work":true,"Checks":[{"Holds":-17,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"Aarray:p","lda:i","xarray:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"yarray:p","incy:i","batchCount:i"]}
+cublasTSSgemvBatched_64 1287 {"Queued":true,"Work":true,"Checks":[{"Holds":-17,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"Aarray:p","lda:l","xarray:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"yarray:p","incy:l","batchCount:l"]}
+cublasTSSgemvStridedBatched 1288 {"Queued":true,"Work":true,"Checks":[{"Holds":-18,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i","strideA:l","x:p","incx:i","stridex:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:i","stridey:l","batchCount:i"]}
+cublasTSSgemvStridedBatched_64 1289 {"Queued":true,"Work":true,"Checks":[{"Holds":-18,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l","strideA:l","x:p","incx:l","stridex:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:l","stridey:l","batchCount:l"]}
+cublasTSTgemvBatched 1282 {"Queued":true,"Work":true,"Checks":[{"Holds":-17,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"Aarray:p","lda:i","xarray:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"yarray:p","incy:i","batchCount:i"]}
+cublasTSTgemvBatched_64 1283 {"Queued":true,"Work":true,"Checks":[{"Holds":-17,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"Aarray:p","lda:l","xarray:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"yarray:p","incy:l","batchCount:l"]}
+cublasTSTgemvStridedBatched 1284 {"Queued":true,"Work":true,"Checks":[{"Holds":-18,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:i","strideA:l","x:p","incx:i","stridex:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:i","stridey:l","batchCount:i"]}
+cublasTSTgemvStridedBatched_64 1285 {"Queued":true,"Work":true,"Checks":[{"Holds":-18,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"A:p","lda:l","strideA:l","x:p","incx:l","stridex:l",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-1}]}],"y:p","incy:l","stridey:l","batchCount:l"]}
+cublasUint8gemmBias 1644 {"Queued":true,"Work":true,"Vet":[-68,-30,-2],"Checks":[{"Holds":-67,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","transc:u","m:i","n:i","k:i","A:p","A_bias:i","lda:i","B:p","B_bias:i","ldb:i","C:p","C_bias:i","ldc:i","C_mult:i","C_shift:i"]}
+cublasXerbla 1024 {"Result":"v","Params":[["srName:p",{"Uses":[{"Op":5,"Size":1}]}],"info:i"]}
+cublasXtCgemm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtChemm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtCher2k 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtCherk 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtCherkx 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtCreate 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtCspmm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtCsymm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtCsyr2k 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtCsyrk 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtCsyrkx 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtCtrmm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtCtrsm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtDestroy 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtDeviceSelect 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtDgemm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtDspmm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtDsymm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtDsyr2k 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtDsyrk 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtDsyrkx 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtDtrmm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtDtrsm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtGetBlockDim 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtGetNumBoards 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtGetPinningMemMode 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtMaxBoards 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtSetBlockDim 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtSetCpuRatio 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtSetCpuRoutine 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtSetPinningMemMode 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtSgemm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtSspmm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtSsymm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtSsyr2k 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtSsyrk 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtSsyrkx 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtStrmm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtStrsm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtZgemm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtZhemm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtZher2k 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtZherk 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtZherkx 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtZspmm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtZsymm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtZsyr2k 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtZsyrk 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtZsyrkx 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtZtrmm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasXtZtrsm 0 {"Refusal":"it spreads host matrices over several GPUs"}
+cublasZaxpy 0 {"Method":2,"Result":"v","Params":["n:i","alpha:z","x:p","incx:i","y:p","incy:i"]}
+cublasZaxpy_v2 1112 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"x:p","incx:i","y:p","incy:i"]}
+cublasZaxpy_v2_64 1113 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"x:p","incx:l","y:p","incy:l"]}
+cublasZbdmm 0 {"Refusal":"NVIDIA does not document it"}
+cublasZcopy 0 {"Method":2,"Result":"v","Params":["n:i","x:p","incx:i","y:p","incy:i"]}
+cublasZcopy_v2 1114 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i"]}
+cublasZcopy_v2_64 1115 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l"]}
+cublasZdgmm 1754 {"Queued":true,"Work":true,"Checks":[{"Holds":-8,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"mode:u","m:i","n:i","A:p","lda:i","x:p","incx:i","C:p","ldc:i"]}
+cublasZdgmm_64 1755 {"Queued":true,"Work":true,"Checks":[{"Holds":-8,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"mode:u","m:l","n:l","A:p","lda:l","x:p","incx:l","C:p","ldc:l"]}
+cublasZdotc 0 {"Method":2,"Result":"z","Params":["n:i","x:p","incx:i","y:p","incy:i"]}
+cublasZdotc_v2 1092 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i",["result:p",{"Uses":[{"Op":7,"Size":16,"When":-1}]}]]}
+cublasZdotc_v2_64 1093 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l",["result:p",{"Uses":[{"Op":7,"Size":16,"When":-1}]}]]}
+cublasZdotu 0 {"Method":2,"Result":"z","Params":["n:i","x:p","incx:i","y:p","incy:i"]}
+cublasZdotu_v2 1090 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i",["result:p",{"Uses":[{"Op":7,"Size":16,"When":-1}]}]]}
+cublasZdotu_v2_64 1091 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l",["result:p",{"Uses":[{"Op":7,"Size":16,"When":-1}]}]]}
+cublasZdrot 0 {"Method":2,"Result":"v","Params":["n:i","x:p","incx:i","y:p","incy:i","c:d","s:d"]}
+cublasZdrot_v2 1140 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i",["c:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],["s:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}]]}
+cublasZdrot_v2_64 1141 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l",["c:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],["s:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}]]}
+cublasZdscal 0 {"Method":2,"Result":"v","Params":["n:i","alpha:d","x:p","incx:i"]}
+cublasZdscal_v2 1138 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:i"]}
+cublasZdscal_v2_64 1139 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:l"]}
+cublasZgbmv 0 {"Method":2,"Result":"v","Params":["trans:c","m:i","n:i","kl:i","ku:i","alpha:z","A:p","lda:i","x:p","incx:i","beta:z","y:p","incy:i"]}
+cublasZgbmv_v2 1296 {"Queued":true,"Work":true,"Checks":[{"Holds":-9,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i","kl:i","ku:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"y:p","incy:i"]}
+cublasZgbmv_v2_64 1297 {"Queued":true,"Work":true,"Checks":[{"Holds":-9,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l","kl:l","ku:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"y:p","incy:l"]}
+cublasZgeam 1746 {"Queued":true,"Work":true,"Checks":[{"Holds":-10,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"B:p","ldb:i","C:p","ldc:i"]}
+cublasZgeam_64 1747 {"Queued":true,"Work":true,"Checks":[{"Holds":-10,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"B:p","ldb:l","C:p","ldc:l"]}
+cublasZgelsBatched 1783 {"Method":3,"Queued":true,"Work":true,"Always":true,"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i","nrhs:i","Aarray:p","lda:i","Carray:p","ldc:i",["info:p",{"Uses":[{"Op":6,"Size":4,"Length":3,"When":4},{"Op":7,"Size":4,"Length":3,"When":5}]}],"devInfoArray:p","batchSize:i"]}
+cublasZgemm 0 {"Method":2,"Result":"v","Params":["transa:c","transb:c","m:i","n:i","k:i","alpha:z","A:p","lda:i","B:p","ldb:i","beta:z","C:p","ldc:i"]}
+cublasZgemm3m 1612 {"Queued":true,"Work":true,"Checks":[{"Holds":-11,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"C:p","ldc:i"]}
+cublasZgemm3m_64 1613 {"Queued":true,"Work":true,"Checks":[{"Holds":-11,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"C:p","ldc:l"]}
+cublasZgemmBatched 1626 {"Queued":true,"Work":true,"Checks":[{"Holds":-12,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"Aarray:p","lda:i","Barray:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"Carray:p","ldc:i","batchCount:i"]}
+cublasZgemmBatched_64 1627 {"Queued":true,"Work":true,"Checks":[{"Holds":-12,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"Aarray:p","lda:l","Barray:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"Carray:p","ldc:l","batchCount:l"]}
+cublasZgemmStridedBatched 1628 {"Queued":true,"Work":true,"Checks":[{"Holds":-16,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","strideA:l","B:p","ldb:i","strideB:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"C:p","ldc:i","strideC:l","batchCount:i"]}
+cublasZgemmStridedBatched_64 1629 {"Queued":true,"Work":true,"Checks":[{"Holds":-16,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","strideA:l","B:p","ldb:l","strideB:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"C:p","ldc:l","strideC:l","batchCount:l"]}
+cublasZgemm_v2 1606 {"Queued":true,"Work":true,"Checks":[{"Holds":-11,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:i","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"C:p","ldc:i"]}
+cublasZgemm_v2_64 1607 {"Queued":true,"Work":true,"Checks":[{"Holds":-11,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"transa:u","transb:u","m:l","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"C:p","ldc:l"]}
+cublasZgemv 0 {"Method":2,"Result":"v","Params":["trans:c","m:i","n:i","alpha:z","A:p","lda:i","x:p","incx:i","beta:z","y:p","incy:i"]}
+cublasZgemvBatched 1270 {"Queued":true,"Work":true,"Checks":[{"Holds":-17,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"Aarray:p","lda:i","xarray:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"yarray:p","incy:i","batchCount:i"]}
+cublasZgemvBatched_64 1271 {"Queued":true,"Work":true,"Checks":[{"Holds":-17,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"Aarray:p","lda:l","xarray:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"yarray:p","incy:l","batchCount:l"]}
+cublasZgemvStridedBatched 1272 {"Queued":true,"Work":true,"Checks":[{"Holds":-18,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","strideA:l","x:p","incx:i","stridex:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"y:p","incy:i","stridey:l","batchCount:i"]}
+cublasZgemvStridedBatched_64 1273 {"Queued":true,"Work":true,"Checks":[{"Holds":-18,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","strideA:l","x:p","incx:l","stridex:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"y:p","incy:l","stridey:l","batchCount:l"]}
+cublasZgemv_v2 1256 {"Queued":true,"Work":true,"Checks":[{"Holds":-19,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"y:p","incy:i"]}
+cublasZgemv_v2_64 1257 {"Queued":true,"Work":true,"Checks":[{"Holds":-19,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"trans:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"y:p","incy:l"]}
+cublasZgeqrfBatched 1779 {"Method":3,"Queued":true,"Work":true,"Always":true,"Params":[["handle:o",{"Kind":32}],"m:i","n:i","Aarray:p","lda:i","TauArray:p",["info:p",{"Uses":[{"Op":6,"Size":4,"Length":3,"When":6},{"Op":7,"Size":4,"Length":3,"When":5}]}],"batchSize:i"]}
+cublasZgerc 0 {"Method":2,"Result":"v","Params":["m:i","n:i","alpha:z","x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasZgerc_v2 1308 {"Queued":true,"Work":true,"Checks":[{"Holds":-20,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasZgerc_v2_64 1309 {"Queued":true,"Work":true,"Checks":[{"Holds":-20,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"x:p","incx:l","y:p","incy:l","A:p","lda:l"]}
+cublasZgeru 0 {"Method":2,"Result":"v","Params":["m:i","n:i","alpha:z","x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasZgeru_v2 1306 {"Queued":true,"Work":true,"Checks":[{"Holds":-20,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasZgeru_v2_64 1307 {"Queued":true,"Work":true,"Checks":[{"Holds":-20,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"x:p","incx:l","y:p","incy:l","A:p","lda:l"]}
+cublasZgetrfBatched 1763 {"Queued":true,"Work":true,"Checks":[{"Holds":-21,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"n:i","A:p","lda:i","P:p","info:p","batchSize:i"]}
+cublasZgetriBatched 1767 {"Queued":true,"Work":true,"Checks":[{"Holds":-22,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"n:i","A:p","lda:i","P:p","C:p","ldc:i","info:p","batchSize:i"]}
+cublasZgetrsBatched 1775 {"Method":3,"Queued":true,"Work":true,"Always":true,"Params":[["handle:o",{"Kind":32}],"trans:u","n:i","nrhs:i","Aarray:p","lda:i","devIpiv:p","Barray:p","ldb:i",["info:p",{"Uses":[{"Op":6,"Size":4,"Length":3,"When":7},{"Op":7,"Size":4,"Length":3,"When":5}]}],"batchSize:i"]}
+cublasZhbmv 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","k:i","alpha:z","A:p","lda:i","x:p","incx:i","beta:z","y:p","incy:i"]}
+cublasZhbmv_v2 1352 {"Queued":true,"Work":true,"Checks":[{"Holds":-23,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"y:p","incy:i"]}
+cublasZhbmv_v2_64 1353 {"Queued":true,"Work":true,"Checks":[{"Holds":-23,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"y:p","incy:l"]}
+cublasZhemm 0 {"Method":2,"Result":"v","Params":["side:c","uplo:c","m:i","n:i","alpha:z","A:p","lda:i","B:p","ldb:i","beta:z","C:p","ldc:i"]}
+cublasZhemm_v2 1670 {"Queued":true,"Work":true,"Checks":[{"Holds":-24,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"C:p","ldc:i"]}
+cublasZhemm_v2_64 1671 {"Queued":true,"Work":true,"Checks":[{"Holds":-24,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"C:p","ldc:l"]}
+cublasZhemv 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:z","A:p","lda:i","x:p","incx:i","beta:z","y:p","incy:i"]}
+cublasZhemv_v2 1330 {"Queued":true,"Work":true,"Checks":[{"Holds":-25,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"y:p","incy:i"]}
+cublasZhemv_v2_64 1331 {"Queued":true,"Work":true,"Checks":[{"Holds":-25,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"y:p","incy:l"]}
+cublasZher 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:d","x:p","incx:i","A:p","lda:i"]}
+cublasZher2 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:z","x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasZher2_v2 1332 {"Queued":true,"Work":true,"Checks":[{"Holds":-26,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasZher2_v2_64 1333 {"Queued":true,"Work":true,"Checks":[{"Holds":-26,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"x:p","incx:l","y:p","incy:l","A:p","lda:l"]}
+cublasZher2k 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","n:i","k:i","alpha:z","A:p","lda:i","B:p","ldb:i","beta:d","C:p","ldc:i"]}
+cublasZher2k_v2 1712 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i"]}
+cublasZher2k_v2_64 1713 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l"]}
+cublasZher_v2 1344 {"Queued":true,"Work":true,"Checks":[{"Holds":-28,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:i","A:p","lda:i"]}
+cublasZher_v2_64 1345 {"Queued":true,"Work":true,"Checks":[{"Holds":-28,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:l","A:p","lda:l"]}
+cublasZherk 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","n:i","k:i","alpha:d","A:p","lda:i","beta:d","C:p","ldc:i"]}
+cublasZherk_v2 1682 {"Queued":true,"Work":true,"Checks":[{"Holds":-31,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i"]}
+cublasZherk_v2_64 1683 {"Queued":true,"Work":true,"Checks":[{"Holds":-31,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"A:p","lda:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l"]}
+cublasZherkx 1714 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:i"]}
+cublasZherkx_64 1715 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"C:p","ldc:l"]}
+cublasZhpmv 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:z","AP:p","x:p","incx:i","beta:z","y:p","incy:i"]}
+cublasZhpmv_v2 1366 {"Queued":true,"Work":true,"Checks":[{"Holds":-32,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"AP:p","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"y:p","incy:i"]}
+cublasZhpmv_v2_64 1367 {"Queued":true,"Work":true,"Checks":[{"Holds":-32,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"AP:p","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"y:p","incy:l"]}
+cublasZhpr 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:d","x:p","incx:i","AP:p"]}
+cublasZhpr2 0 {"Method":2,"Result":"v","Params":["uplo:c","n:i","alpha:z","x:p","incx:i","y:p","incy:i","AP:p"]}
+cublasZhpr2_v2 1368 {"Queued":true,"Work":true,"Checks":[{"Holds":-33,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"x:p","incx:i","y:p","incy:i","AP:p"]}
+cublasZhpr2_v2_64 1369 {"Queued":true,"Work":true,"Checks":[{"Holds":-33,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"x:p","incx:l","y:p","incy:l","AP:p"]}
+cublasZhpr_v2 1376 {"Queued":true,"Work":true,"Checks":[{"Holds":-34,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:i","AP:p"]}
+cublasZhpr_v2_64 1377 {"Queued":true,"Work":true,"Checks":[{"Holds":-34,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],"x:p","incx:l","AP:p"]}
+cublasZmatinvBatched 1771 {"Queued":true,"Work":true,"Checks":[{"Holds":-35,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"n:i","A:p","lda:i","Ainv:p","lda_inv:i","info:p","batchSize:i"]}
+cublasZrot 0 {"Method":2,"Result":"v","Params":["n:i","x:p","incx:i","y:p","incy:i","sc:d","cs:z"]}
+cublasZrot_v2 1136 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i",["c:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],["s:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}]]}
+cublasZrot_v2_64 1137 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l",["c:p",{"Uses":[{"Op":6,"Size":8,"When":-1}]}],["s:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}]]}
+cublasZrotg 0 {"Method":2,"Result":"v","Params":["ca:p","cb:z","sc:p","cs:p"]}
+cublasZrotg_v2 1149 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],["a:p",{"Uses":[{"Op":8,"Size":16,"Length":3,"When":-1}]}],["b:p",{"Uses":[{"Op":8,"Size":16,"Length":3,"When":-1}]}],["c:p",{"Uses":[{"Op":7,"Size":8,"When":-1}]}],["s:p",{"Uses":[{"Op":7,"Size":16,"When":-1}]}]]}
+cublasZscal 0 {"Method":2,"Result":"v","Params":["n:i","alpha:z","x:p","incx:i"]}
+cublasZscal_v2 1134 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"x:p","incx:i"]}
+cublasZscal_v2_64 1135 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"x:p","incx:l"]}
+cublasZswap 0 {"Method":2,"Result":"v","Params":["n:i","x:p","incx:i","y:p","incy:i"]}
+cublasZswap_v2 1116 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:i","x:p","incx:i","y:p","incy:i"]}
+cublasZswap_v2_64 1117 {"Queued":true,"Work":true,"Params":[["handle:o",{"Kind":32}],"n:l","x:p","incx:l","y:p","incy:l"]}
+cublasZsymm 0 {"Method":2,"Result":"v","Params":["side:c","uplo:c","m:i","n:i","alpha:z","A:p","lda:i","B:p","ldb:i","beta:z","C:p","ldc:i"]}
+cublasZsymm_v2 1666 {"Queued":true,"Work":true,"Checks":[{"Holds":-24,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"C:p","ldc:i"]}
+cublasZsymm_v2_64 1667 {"Queued":true,"Work":true,"Checks":[{"Holds":-24,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"C:p","ldc:l"]}
+cublasZsymv_v2 1322 {"Queued":true,"Work":true,"Checks":[{"Holds":-25,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","x:p","incx:i",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"y:p","incy:i"]}
+cublasZsymv_v2_64 1323 {"Queued":true,"Work":true,"Checks":[{"Holds":-25,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","x:p","incx:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"y:p","incy:l"]}
+cublasZsyr2_v2 1324 {"Queued":true,"Work":true,"Checks":[{"Holds":-26,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"x:p","incx:i","y:p","incy:i","A:p","lda:i"]}
+cublasZsyr2_v2_64 1325 {"Queued":true,"Work":true,"Checks":[{"Holds":-26,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"x:p","incx:l","y:p","incy:l","A:p","lda:l"]}
+cublasZsyr2k 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","n:i","k:i","alpha:z","A:p","lda:i","B:p","ldb:i","beta:z","C:p","ldc:i"]}
+cublasZsyr2k_v2 1704 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"C:p","ldc:i"]}
+cublasZsyr2k_v2_64 1705 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"C:p","ldc:l"]}
+cublasZsyr_v2 1340 {"Queued":true,"Work":true,"Checks":[{"Holds":-28,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"x:p","incx:i","A:p","lda:i"]}
+cublasZsyr_v2_64 1341 {"Queued":true,"Work":true,"Checks":[{"Holds":-28,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"x:p","incx:l","A:p","lda:l"]}
+cublasZsyrk 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","n:i","k:i","alpha:z","A:p","lda:i","beta:z","C:p","ldc:i"]}
+cublasZsyrk_v2 1678 {"Queued":true,"Work":true,"Checks":[{"Holds":-31,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"C:p","ldc:i"]}
+cublasZsyrk_v2_64 1679 {"Queued":true,"Work":true,"Checks":[{"Holds":-31,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"C:p","ldc:l"]}
+cublasZsyrkx 1706 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:i","k:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"C:p","ldc:i"]}
+cublasZsyrkx_64 1707 {"Queued":true,"Work":true,"Checks":[{"Holds":-27,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","n:l","k:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","B:p","ldb:l",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"C:p","ldc:l"]}
+cublasZtbmv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","k:i","A:p","lda:i","x:p","incx:i"]}
+cublasZtbmv_v2 1406 {"Queued":true,"Work":true,"Checks":[{"Holds":-36,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","k:i","A:p","lda:i","x:p","incx:i"]}
+cublasZtbmv_v2_64 1407 {"Queued":true,"Work":true,"Checks":[{"Holds":-36,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","k:l","A:p","lda:l","x:p","incx:l"]}
+cublasZtbsv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","k:i","A:p","lda:i","x:p","incx:i"]}
+cublasZtbsv_v2 1408 {"Queued":true,"Work":true,"Checks":[{"Holds":-36,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","k:i","A:p","lda:i","x:p","incx:i"]}
+cublasZtbsv_v2_64 1409 {"Queued":true,"Work":true,"Checks":[{"Holds":-36,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","k:l","A:p","lda:l","x:p","incx:l"]}
+cublasZtpmv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","AP:p","x:p","incx:i"]}
+cublasZtpmv_v2 1422 {"Queued":true,"Work":true,"Checks":[{"Holds":-37,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","AP:p","x:p","incx:i"]}
+cublasZtpmv_v2_64 1423 {"Queued":true,"Work":true,"Checks":[{"Holds":-37,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","AP:p","x:p","incx:l"]}
+cublasZtpsv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","AP:p","x:p","incx:i"]}
+cublasZtpsv_v2 1424 {"Queued":true,"Work":true,"Checks":[{"Holds":-37,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","AP:p","x:p","incx:i"]}
+cublasZtpsv_v2_64 1425 {"Queued":true,"Work":true,"Checks":[{"Holds":-37,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","AP:p","x:p","incx:l"]}
+cublasZtpttr 1432 {"Queued":true,"Work":true,"Checks":[{"Holds":-38,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i","AP:p","A:p","lda:i"]}
+cublasZtrmm 0 {"Method":2,"Result":"v","Params":["side:c","uplo:c","transa:c","diag:c","m:i","n:i","alpha:z","A:p","lda:i","B:p","ldb:i"]}
+cublasZtrmm_v2 1722 {"Queued":true,"Work":true,"Checks":[{"Holds":-39,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","B:p","ldb:i","C:p","ldc:i"]}
+cublasZtrmm_v2_64 1723 {"Queued":true,"Work":true,"Checks":[{"Holds":-39,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","B:p","ldb:l","C:p","ldc:l"]}
+cublasZtrmv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","A:p","lda:i","x:p","incx:i"]}
+cublasZtrmv_v2 1390 {"Queued":true,"Work":true,"Checks":[{"Holds":-40,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","A:p","lda:i","x:p","incx:i"]}
+cublasZtrmv_v2_64 1391 {"Queued":true,"Work":true,"Checks":[{"Holds":-40,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","A:p","lda:l","x:p","incx:l"]}
+cublasZtrsm 0 {"Method":2,"Result":"v","Params":["side:c","uplo:c","transa:c","diag:c","m:i","n:i","alpha:z","A:p","lda:i","B:p","ldb:i"]}
+cublasZtrsmBatched 1738 {"Queued":true,"Work":true,"Checks":[{"Holds":-41,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","B:p","ldb:i","batchCount:i"]}
+cublasZtrsmBatched_64 1739 {"Queued":true,"Work":true,"Checks":[{"Holds":-41,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","B:p","ldb:l","batchCount:l"]}
+cublasZtrsm_v2 1730 {"Queued":true,"Work":true,"Checks":[{"Holds":-42,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:i","B:p","ldb:i"]}
+cublasZtrsm_v2_64 1731 {"Queued":true,"Work":true,"Checks":[{"Holds":-42,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"side:u","uplo:u","trans:u","diag:u","m:l","n:l",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-1}]}],"A:p","lda:l","B:p","ldb:l"]}
+cublasZtrsv 0 {"Method":2,"Result":"v","Params":["uplo:c","trans:c","diag:c","n:i","A:p","lda:i","x:p","incx:i"]}
+cublasZtrsv_v2 1392 {"Queued":true,"Work":true,"Checks":[{"Holds":-40,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:i","A:p","lda:i","x:p","incx:i"]}
+cublasZtrsv_v2_64 1393 {"Queued":true,"Work":true,"Checks":[{"Holds":-40,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","trans:u","diag:u","n:l","A:p","lda:l","x:p","incx:l"]}
+cublasZtrttp 1433 {"Queued":true,"Work":true,"Checks":[{"Holds":-43,"Otherwise":7}],"Params":[["handle:o",{"Kind":32}],"uplo:u","n:i","A:p","lda:i","AP:p"]}
 `
 
 func cublasExpression(e libcall.Expression, a []int64) int64 {
+	switch e {
+	case 1:
+		return libcall.SizeOf(a[6])
+	case 2:
+		return libcall.SizeOf(a[3])
+	case 3:
+		return 1
+	case 4:
+		return libcall.Truth(a[1] == 0 && a[2] >= a[3] && libcall.IsMatrix(a[2], a[3], a[6]) && libcall.IsMatrix(a[2], a[4], a[8]) && a[11] >= 0)
+	case 5:
+		return libcall.Truth(true)
+	case 6:
+		return libcall.Truth(libcall.IsMatrix(a[1], a[2], a[4]) && a[7] >= 0)
+	case 7:
+		return libcall.Truth(a[1] <= 2 && libcall.IsMatrix(a[2], a[2], a[5]) && libcall.IsMatrix(a[2], a[3], a[8]) && a[10] >= 0)
+	case 8:
+		return a[14]
+	case 9:
+		return libcall.SizeOf(a[9])
+	case 10:
+		return 5
+	case 11:
+		return libcall.ScaleSize(a[18], a[15])
+	case 12:
+		return libcall.ScaleSize(a[17], a[15])
+	case 13:
+		return a[17]
+	case 14:
+		return a[17] * libcall.ScaleSize(a[19], a[15])
+	case 15:
+		return libcall.ScaleSize(a[21], a[17])
+	case 16:
+		return libcall.SizeOfPart(a[10])
+	case 17:
+		return libcall.SizeOf(a[10])
+	case 18:
+		return libcall.SizeOfPart(a[6])
+	case 19:
+		return 5 * libcall.SizeOf(a[9])
+	case 20:
+		return libcall.SizeOf(a[2])
+	case 21:
+		return libcall.SizeOf(a[4])
+	case 22:
+		return libcall.SizeOf(a[8])
+	case 23:
+		return 5 * libcall.SizeOf(a[10])
+	}
 	return 0
 }

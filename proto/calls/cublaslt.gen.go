@@ -7,198 +7,210 @@ import (
 )
 
 const cublasltText = `
-{"Objects":null,"Names":{"0":"CUBLAS_STATUS_SUCCESS","1":"CUBLAS_STATUS_NOT_INITIALIZED","11":"CUBLAS_STATUS_MAPPING_ERROR","13":"CUBLAS_STATUS_EXECUTION_FAILED","14":"CUBLAS_STATUS_INTERNAL_ERROR","15":"CUBLAS_STATUS_NOT_SUPPORTED","16":"CUBLAS_STATUS_LICENSE_ERROR","3":"CUBLAS_STATUS_ALLOC_FAILED","7":"CUBLAS_STATUS_INVALID_VALUE","8":"CUBLAS_STATUS_ARCH_MISMATCH"}}
-cublasLtACCMatmul 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtACCMatmulAlgoCapGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtACCMatmulAlgoCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtACCMatmulAlgoGetHeuristic 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtACCMatmulAlgoGetIds 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtACCMatmulAlgoInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtAlgoCharacteristicGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtBIIMatmul 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtBIIMatmulAlgoCapGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtBIIMatmulAlgoCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtBIIMatmulAlgoGetHeuristic 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtBIIMatmulAlgoGetIds 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtBIIMatmulAlgoInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtBSBMatmul 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtBSBMatmulAlgoCapGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtBSBMatmulAlgoCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtBSBMatmulAlgoGetHeuristic 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtBSBMatmulAlgoGetIds 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtBSBMatmulAlgoInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtBSSMatmul 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtBSSMatmulAlgoCapGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtBSSMatmulAlgoCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtBSSMatmulAlgoGetHeuristic 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtBSSMatmulAlgoGetIds 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtBSSMatmulAlgoInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtCCCMatmul 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtCCCMatmulAlgoCapGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtCCCMatmulAlgoCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtCCCMatmulAlgoGetHeuristic 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtCCCMatmulAlgoGetIds 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtCCCMatmulAlgoInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtClearNvjetCache 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtCreate 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtCtxInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtDDDMatmul 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtDDDMatmulAlgoCapGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtDDDMatmulAlgoCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtDDDMatmulAlgoGetHeuristic 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtDDDMatmulAlgoGetIds 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtDDDMatmulAlgoInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtDestroy 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtEmulationDescCreate 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtEmulationDescDestroy 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtEmulationDescGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtEmulationDescInit_internal 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtEmulationDescSetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtGetCudartVersion 0 {"Refusal":"rcuda does not forward it yet","Result":"l"}
-cublasLtGetEnvironmentMode 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtGetProperty 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtGetStatusName 0 {"Refusal":"rcuda does not forward it yet","Result":"p"}
-cublasLtGetStatusString 0 {"Refusal":"rcuda does not forward it yet","Result":"p"}
-cublasLtGetVersion 0 {"Refusal":"rcuda does not forward it yet","Result":"l"}
-cublasLtHHHMatmul 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHHHMatmulAlgoCapGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHHHMatmulAlgoCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHHHMatmulAlgoGetHeuristic 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHHHMatmulAlgoGetIds 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHHHMatmulAlgoInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHSHMatmul 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHSHMatmulAlgoCapGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHSHMatmulAlgoCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHSHMatmulAlgoGetHeuristic 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHSHMatmulAlgoGetIds 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHSHMatmulAlgoInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHSSMatmul 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHSSMatmulAlgoCapGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHSSMatmulAlgoCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHSSMatmulAlgoGetHeuristic 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHSSMatmulAlgoGetIds 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHSSMatmulAlgoInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHeuristicLutSerializeEntry 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHeuristicsCacheCreate 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHeuristicsCacheDestroy 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHeuristicsCacheGet 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHeuristicsCacheGetCapacity 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHeuristicsCachePut 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtHeuristicsCacheSetCapacity 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtKCCMatmul 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtKCCMatmulAlgoCapGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtKCCMatmulAlgoCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtKCCMatmulAlgoGetHeuristic 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtKCCMatmulAlgoGetIds 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtKCCMatmulAlgoInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtKCKMatmul 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtKCKMatmulAlgoCapGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtKCKMatmulAlgoCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtKCKMatmulAlgoGetHeuristic 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtKCKMatmulAlgoGetIds 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtKCKMatmulAlgoInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLegacyGemmACC 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLegacyGemmBII 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLegacyGemmBSS 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLegacyGemmCCC 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLegacyGemmDDD 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLegacyGemmHHH 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLegacyGemmHSH 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLegacyGemmHSS 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLegacyGemmSSS 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLegacyGemmTSS 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLegacyGemmTST 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLegacyGemmUtilizationCCC 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLegacyGemmUtilizationDDD 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLegacyGemmUtilizationZZZ 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLegacyGemmZZZ 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLoggerForceDisable 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLoggerOpenFile 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLoggerSetCallback 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLoggerSetFile 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLoggerSetLevel 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtLoggerSetMask 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmul 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmulAlgoCapGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmulAlgoCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmulAlgoConfigGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmulAlgoConfigGetAttributeRange 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmulAlgoConfigSetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmulAlgoGetHeuristic 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmulAlgoGetIds 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmulAlgoInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmulDescCreate 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmulDescDestroy 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmulDescGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmulDescInit_internal 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmulDescSetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmulPreferenceCreate 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmulPreferenceDestroy 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmulPreferenceGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmulPreferenceInit_internal 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatmulPreferenceSetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatrixLayoutCreate 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatrixLayoutDestroy 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatrixLayoutGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatrixLayoutInit_internal 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatrixLayoutSetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatrixTransform 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatrixTransformDescCreate 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatrixTransformDescDestroy 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatrixTransformDescGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatrixTransformDescInit_internal 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtMatrixTransformDescSetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtSSSMatmul 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtSSSMatmulAlgoCapGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtSSSMatmulAlgoCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtSSSMatmulAlgoGetHeuristic 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtSSSMatmulAlgoGetIds 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtSSSMatmulAlgoInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtSetEnvironmentMode 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtShutdownCtx 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtTSSMatmul 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtTSSMatmulAlgoCapGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtTSSMatmulAlgoCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtTSSMatmulAlgoGetHeuristic 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtTSSMatmulAlgoGetIds 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtTSSMatmulAlgoInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtTSTMatmul 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtTSTMatmulAlgoCapGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtTSTMatmulAlgoCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtTSTMatmulAlgoGetHeuristic 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtTSTMatmulAlgoGetIds 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtTSTMatmulAlgoInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtVCCMatmul 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtVCCMatmulAlgoCapGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtVCCMatmulAlgoCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtVCCMatmulAlgoGetHeuristic 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtVCCMatmulAlgoGetIds 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtVCCMatmulAlgoInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtVCVMatmul 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtVCVMatmulAlgoCapGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtVCVMatmulAlgoCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtVCVMatmulAlgoGetHeuristic 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtVCVMatmulAlgoGetIds 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtVCVMatmulAlgoInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtZZZMatmul 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtZZZMatmulAlgoCapGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtZZZMatmulAlgoCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtZZZMatmulAlgoGetHeuristic 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtZZZMatmulAlgoGetIds 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLtZZZMatmulAlgoInit 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLt_for_cublas_BII 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLt_for_cublas_BSS 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLt_for_cublas_CCC 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLt_for_cublas_DDD 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLt_for_cublas_HHH 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLt_for_cublas_HSH 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLt_for_cublas_HSS 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLt_for_cublas_SSS 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLt_for_cublas_TSS 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLt_for_cublas_TST 0 {"Refusal":"rcuda does not forward it yet"}
-cublasLt_for_cublas_ZZZ 0 {"Refusal":"rcuda does not forward it yet"}
+{"Objects":[{"Kind":44,"Invalid":7},{"Kind":32,"Context":true,"Invalid":1},{"Kind":40,"Invalid":7},{"Kind":42,"Invalid":7},{"Kind":41,"Invalid":7},{"Kind":43,"Invalid":7}],"Names":{"0":"CUBLAS_STATUS_SUCCESS","1":"CUBLAS_STATUS_NOT_INITIALIZED","11":"CUBLAS_STATUS_MAPPING_ERROR","13":"CUBLAS_STATUS_EXECUTION_FAILED","14":"CUBLAS_STATUS_INTERNAL_ERROR","15":"CUBLAS_STATUS_NOT_SUPPORTED","16":"CUBLAS_STATUS_LICENSE_ERROR","3":"CUBLAS_STATUS_ALLOC_FAILED","7":"CUBLAS_STATUS_INVALID_VALUE","8":"CUBLAS_STATUS_ARCH_MISMATCH"}}
+cublasLtACCMatmul 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtACCMatmulAlgoCapGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtACCMatmulAlgoCheck 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtACCMatmulAlgoGetHeuristic 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtACCMatmulAlgoGetIds 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtACCMatmulAlgoInit 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtAlgoCharacteristicGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtBIIMatmul 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtBIIMatmulAlgoCapGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtBIIMatmulAlgoCheck 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtBIIMatmulAlgoGetHeuristic 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtBIIMatmulAlgoGetIds 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtBIIMatmulAlgoInit 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtBSBMatmul 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtBSBMatmulAlgoCapGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtBSBMatmulAlgoCheck 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtBSBMatmulAlgoGetHeuristic 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtBSBMatmulAlgoGetIds 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtBSBMatmulAlgoInit 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtBSSMatmul 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtBSSMatmulAlgoCapGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtBSSMatmulAlgoCheck 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtBSSMatmulAlgoGetHeuristic 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtBSSMatmulAlgoGetIds 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtBSSMatmulAlgoInit 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtCCCMatmul 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtCCCMatmulAlgoCapGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtCCCMatmulAlgoCheck 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtCCCMatmulAlgoGetHeuristic 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtCCCMatmulAlgoGetIds 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtCCCMatmulAlgoInit 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtClearNvjetCache 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtCreate 2500 {"Queued":true,"Params":[["lightHandle:p",{"Uses":[{"Op":9,"Size":8,"Kind":32}]}]]}
+cublasLtCtxInit 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtDDDMatmul 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtDDDMatmulAlgoCapGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtDDDMatmulAlgoCheck 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtDDDMatmulAlgoGetHeuristic 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtDDDMatmulAlgoGetIds 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtDDDMatmulAlgoInit 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtDestroy 2501 {"Queued":true,"Waits":true,"Params":[["lightHandle:o",{"Kind":32,"Gone":true}]]}
+cublasLtEmulationDescCreate 2514 {"Method":1,"Queued":true,"Params":[["emulationDesc:p",{"Uses":[{"Op":9,"Size":8,"Kind":44}]}]]}
+cublasLtEmulationDescDestroy 2519 {"Method":2,"Queued":true,"Params":[["emulationDesc:o",{"Kind":44,"Gone":true}]]}
+cublasLtEmulationDescGetAttribute 0 {"Method":3,"Params":[["emulationDesc:o",{"Kind":44}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l","sizeWritten:p"]}
+cublasLtEmulationDescInit_internal 0 {"Method":4,"Params":[["emulationDesc:o",{"Kind":44}],"size:l"]}
+cublasLtEmulationDescSetAttribute 2524 {"Method":5,"Queued":true,"Set":true,"Key":-1,"Params":[["emulationDesc:o",{"Kind":44}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l"]}
+cublasLtGetCudartVersion 2503 {"Cached":true,"Result":"l"}
+cublasLtGetEnvironmentMode 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtGetProperty 2504 {"Cached":true,"Params":["type:u",["value:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cublasLtGetStatusName 0 {"Method":6,"Result":"p","Params":["status:u"]}
+cublasLtGetStatusString 0 {"Method":7,"Result":"p","Params":["status:u"]}
+cublasLtGetVersion 2502 {"Cached":true,"Result":"l"}
+cublasLtHHHMatmul 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHHHMatmulAlgoCapGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHHHMatmulAlgoCheck 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHHHMatmulAlgoGetHeuristic 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHHHMatmulAlgoGetIds 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHHHMatmulAlgoInit 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHSHMatmul 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHSHMatmulAlgoCapGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHSHMatmulAlgoCheck 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHSHMatmulAlgoGetHeuristic 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHSHMatmulAlgoGetIds 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHSHMatmulAlgoInit 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHSSMatmul 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHSSMatmulAlgoCapGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHSSMatmulAlgoCheck 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHSSMatmulAlgoGetHeuristic 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHSSMatmulAlgoGetIds 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHSSMatmulAlgoInit 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHeuristicLutSerializeEntry 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHeuristicsCacheCreate 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHeuristicsCacheDestroy 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHeuristicsCacheGet 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHeuristicsCacheGetCapacity 2505 {"Params":[["capacity:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cublasLtHeuristicsCachePut 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtHeuristicsCacheSetCapacity 2506 {"Params":["capacity:l"]}
+cublasLtKCCMatmul 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtKCCMatmulAlgoCapGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtKCCMatmulAlgoCheck 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtKCCMatmulAlgoGetHeuristic 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtKCCMatmulAlgoGetIds 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtKCCMatmulAlgoInit 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtKCKMatmul 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtKCKMatmulAlgoCapGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtKCKMatmulAlgoCheck 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtKCKMatmulAlgoGetHeuristic 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtKCKMatmulAlgoGetIds 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtKCKMatmulAlgoInit 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtLegacyGemmACC 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtLegacyGemmBII 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtLegacyGemmBSS 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtLegacyGemmCCC 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtLegacyGemmDDD 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtLegacyGemmHHH 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtLegacyGemmHSH 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtLegacyGemmHSS 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtLegacyGemmSSS 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtLegacyGemmTSS 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtLegacyGemmTST 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtLegacyGemmUtilizationCCC 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtLegacyGemmUtilizationDDD 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtLegacyGemmUtilizationZZZ 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtLegacyGemmZZZ 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtLoggerForceDisable 2509 {}
+cublasLtLoggerOpenFile 0 {"Refusal":"the library logs on the server, from where only the standard streams come back"}
+cublasLtLoggerSetCallback 0 {"Refusal":"the library logs on the server, from where only the standard streams come back"}
+cublasLtLoggerSetFile 0 {"Refusal":"the library logs on the server, from where only the standard streams come back"}
+cublasLtLoggerSetLevel 2507 {"Params":["level:i"]}
+cublasLtLoggerSetMask 2508 {"Params":["mask:i"]}
+cublasLtMatmul 2540 {"Method":8,"Queued":true,"Work":true,"Vet":[-5,-6,-7,-8,-9,-10,-11],"Params":[["lightHandle:o",{"Kind":32,"Optional":true}],["computeDesc:o",{"Kind":40}],["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-2,"When":-3}]}],"A:p",["Adesc:o",{"Kind":41}],"B:p",["Bdesc:o",{"Kind":41}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-2,"When":-4}]}],"C:p",["Cdesc:o",{"Kind":41,"Optional":true}],"D:p",["Ddesc:o",{"Kind":41}],["algo:p",{"Optional":true,"Uses":[{"Op":6,"Size":64}]}],"workspace:p","workspaceSizeInBytes:l","stream:s"]}
+cublasLtMatmulAlgoCapGetAttribute 2534 {"Cached":true,"Params":[["algo:p",{"Uses":[{"Op":6,"Size":64}]}],"attr:u",["buf:p",{"Uses":[{"Op":7,"Size":1,"Length":1}]}],"sizeInBytes:l",["sizeWritten:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cublasLtMatmulAlgoCheck 2531 {"Method":8,"Cached":true,"Params":[["lightHandle:o",{"Kind":32,"Optional":true}],["operationDesc:o",{"Kind":40}],["Adesc:o",{"Kind":41}],["Bdesc:o",{"Kind":41}],["Cdesc:o",{"Kind":41,"Optional":true}],["Ddesc:o",{"Kind":41}],["algo:p",{"Uses":[{"Op":6,"Size":64}]}],["result:p",{"Uses":[{"Op":7,"Size":96}]}]]}
+cublasLtMatmulAlgoConfigGetAttribute 2535 {"Cached":true,"Params":[["algo:p",{"Uses":[{"Op":6,"Size":64}]}],"attr:u",["buf:p",{"Uses":[{"Op":7,"Size":1,"Length":1}]}],"sizeInBytes:l",["sizeWritten:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cublasLtMatmulAlgoConfigGetAttributeRange 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtMatmulAlgoConfigSetAttribute 2536 {"Cached":true,"Params":[["algo:p",{"Uses":[{"Op":8,"Size":64}]}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l"]}
+cublasLtMatmulAlgoGetHeuristic 2530 {"Method":8,"Cached":true,"Checks":[{"Holds":-12,"Otherwise":7}],"Params":[["lightHandle:o",{"Kind":32,"Optional":true}],["operationDesc:o",{"Kind":40}],["Adesc:o",{"Kind":41}],["Bdesc:o",{"Kind":41}],["Cdesc:o",{"Kind":41,"Optional":true}],["Ddesc:o",{"Kind":41}],["preference:o",{"Kind":42,"Optional":true}],"requestedAlgoCount:i",["heuristicResultsArray:p",{"Uses":[{"Op":7,"Size":96,"Length":2}]}],["returnAlgoCount:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cublasLtMatmulAlgoGetIds 2532 {"Cached":true,"Checks":[{"Holds":-12,"Otherwise":7}],"Params":[["lightHandle:o",{"Kind":32,"Optional":true}],"computeType:u","scaleType:u","Atype:u","Btype:u","Ctype:u","Dtype:u","requestedAlgoCount:i",["algoIdsArray:p",{"Uses":[{"Op":7,"Size":4,"Length":2}]}],["returnAlgoCount:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cublasLtMatmulAlgoInit 2533 {"Cached":true,"Params":[["lightHandle:o",{"Kind":32,"Optional":true}],"computeType:u","scaleType:u","Atype:u","Btype:u","Ctype:u","Dtype:u","algoId:i",["algo:p",{"Uses":[{"Op":7,"Size":64}]}]]}
+cublasLtMatmulDescCreate 2510 {"Method":1,"Queued":true,"Params":[["matmulDesc:p",{"Uses":[{"Op":9,"Size":8,"Kind":40}]}],"computeType:u","scaleType:u"]}
+cublasLtMatmulDescDestroy 2515 {"Method":2,"Queued":true,"Params":[["matmulDesc:o",{"Kind":40,"Gone":true}]]}
+cublasLtMatmulDescGetAttribute 0 {"Method":3,"Params":[["matmulDesc:o",{"Kind":40}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l","sizeWritten:p"]}
+cublasLtMatmulDescInit_internal 0 {"Method":4,"Params":[["matmulDesc:o",{"Kind":40}],"size:l","computeType:u","scaleType:u"]}
+cublasLtMatmulDescSetAttribute 2520 {"Method":5,"Queued":true,"Set":true,"Key":-1,"Params":[["matmulDesc:o",{"Kind":40}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":8,"Kind":44,"Length":3,"When":4},{"Op":6,"Size":1,"Length":1,"When":5}]}],"sizeInBytes:l"]}
+cublasLtMatmulPreferenceCreate 2512 {"Method":1,"Queued":true,"Params":[["pref:p",{"Uses":[{"Op":9,"Size":8,"Kind":42}]}]]}
+cublasLtMatmulPreferenceDestroy 2517 {"Method":2,"Queued":true,"Params":[["pref:o",{"Kind":42,"Gone":true}]]}
+cublasLtMatmulPreferenceGetAttribute 0 {"Method":3,"Params":[["pref:o",{"Kind":42}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l","sizeWritten:p"]}
+cublasLtMatmulPreferenceInit_internal 0 {"Method":4,"Params":[["pref:o",{"Kind":42}],"size:l"]}
+cublasLtMatmulPreferenceSetAttribute 2522 {"Method":5,"Queued":true,"Set":true,"Key":-1,"Params":[["pref:o",{"Kind":42}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l"]}
+cublasLtMatrixLayoutCreate 2511 {"Method":1,"Queued":true,"Params":[["matLayout:p",{"Uses":[{"Op":9,"Size":8,"Kind":41}]}],["type:u",{"Field":"dataType"}],"rows:l","cols:l","ld:l"]}
+cublasLtMatrixLayoutDestroy 2516 {"Method":2,"Queued":true,"Params":[["matLayout:o",{"Kind":41,"Gone":true}]]}
+cublasLtMatrixLayoutGetAttribute 0 {"Method":3,"Params":[["matLayout:o",{"Kind":41}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l","sizeWritten:p"]}
+cublasLtMatrixLayoutInit_internal 0 {"Method":4,"Params":[["matLayout:o",{"Kind":41}],"size:l","type:u","rows:l","cols:l","ld:l"]}
+cublasLtMatrixLayoutSetAttribute 2521 {"Method":5,"Queued":true,"Set":true,"Key":-1,"Params":[["matLayout:o",{"Kind":41}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l"]}
+cublasLtMatrixTransform 2541 {"Method":8,"Queued":true,"Work":true,"Vet":[-13],"Params":[["lightHandle:o",{"Kind":32,"Optional":true}],["transformDesc:o",{"Kind":43}],["alpha:p",{"Optional":true,"Uses":[{"Op":6,"Size":1,"Length":-2,"When":-3}]}],"A:p",["Adesc:o",{"Kind":41,"Optional":true}],["beta:p",{"Optional":true,"Uses":[{"Op":6,"Size":1,"Length":-2,"When":-3}]}],"B:p",["Bdesc:o",{"Kind":41,"Optional":true}],"C:p",["Cdesc:o",{"Kind":41}],"stream:s"]}
+cublasLtMatrixTransformDescCreate 2513 {"Method":1,"Queued":true,"Params":[["transformDesc:p",{"Uses":[{"Op":9,"Size":8,"Kind":43}]}],"scaleType:u"]}
+cublasLtMatrixTransformDescDestroy 2518 {"Method":2,"Queued":true,"Params":[["transformDesc:o",{"Kind":43,"Gone":true}]]}
+cublasLtMatrixTransformDescGetAttribute 0 {"Method":3,"Params":[["transformDesc:o",{"Kind":43}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l","sizeWritten:p"]}
+cublasLtMatrixTransformDescInit_internal 0 {"Method":4,"Params":[["transformDesc:o",{"Kind":43}],"size:l","scaleType:u"]}
+cublasLtMatrixTransformDescSetAttribute 2523 {"Method":5,"Queued":true,"Set":true,"Key":-1,"Params":[["transformDesc:o",{"Kind":43}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l"]}
+cublasLtSSSMatmul 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtSSSMatmulAlgoCapGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtSSSMatmulAlgoCheck 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtSSSMatmulAlgoGetHeuristic 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtSSSMatmulAlgoGetIds 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtSSSMatmulAlgoInit 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtSetEnvironmentMode 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtShutdownCtx 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtTSSMatmul 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtTSSMatmulAlgoCapGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtTSSMatmulAlgoCheck 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtTSSMatmulAlgoGetHeuristic 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtTSSMatmulAlgoGetIds 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtTSSMatmulAlgoInit 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtTSTMatmul 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtTSTMatmulAlgoCapGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtTSTMatmulAlgoCheck 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtTSTMatmulAlgoGetHeuristic 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtTSTMatmulAlgoGetIds 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtTSTMatmulAlgoInit 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtVCCMatmul 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtVCCMatmulAlgoCapGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtVCCMatmulAlgoCheck 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtVCCMatmulAlgoGetHeuristic 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtVCCMatmulAlgoGetIds 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtVCCMatmulAlgoInit 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtVCVMatmul 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtVCVMatmulAlgoCapGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtVCVMatmulAlgoCheck 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtVCVMatmulAlgoGetHeuristic 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtVCVMatmulAlgoGetIds 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtVCVMatmulAlgoInit 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtZZZMatmul 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtZZZMatmulAlgoCapGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtZZZMatmulAlgoCheck 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtZZZMatmulAlgoGetHeuristic 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtZZZMatmulAlgoGetIds 0 {"Refusal":"NVIDIA does not document it"}
+cublasLtZZZMatmulAlgoInit 0 {"Refusal":"NVIDIA does not document it"}
+cublasLt_for_cublas_BII 0 {"Refusal":"NVIDIA does not document it"}
+cublasLt_for_cublas_BSS 0 {"Refusal":"NVIDIA does not document it"}
+cublasLt_for_cublas_CCC 0 {"Refusal":"NVIDIA does not document it"}
+cublasLt_for_cublas_DDD 0 {"Refusal":"NVIDIA does not document it"}
+cublasLt_for_cublas_HHH 0 {"Refusal":"NVIDIA does not document it"}
+cublasLt_for_cublas_HSH 0 {"Refusal":"NVIDIA does not document it"}
+cublasLt_for_cublas_HSS 0 {"Refusal":"NVIDIA does not document it"}
+cublasLt_for_cublas_SSS 0 {"Refusal":"NVIDIA does not document it"}
+cublasLt_for_cublas_TSS 0 {"Refusal":"NVIDIA does not document it"}
+cublasLt_for_cublas_TST 0 {"Refusal":"NVIDIA does not document it"}
+cublasLt_for_cublas_ZZZ 0 {"Refusal":"NVIDIA does not document it"}
 `
 
 func cublasltExpression(e libcall.Expression, a []int64) int64 {
+	switch e {
+	case 1:
+		return a[3]
+	case 2:
+		return a[7]
+	case 3:
+		return 1
+	case 4:
+		return libcall.Truth(a[1] == 38)
+	case 5:
+		return libcall.Truth(true)
+	}
 	return 0
 }
