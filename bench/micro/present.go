@@ -50,7 +50,7 @@ func (l *Link) summarise(d *report.Document) {
 	if len(l.Call) > 0 && c.Bytes > 0 {
 		const share = 0.05
 		d.Advice = fmt.Sprintf("On this link (%v), a program spends about 5%% of its time waiting if it makes %.0f blocking calls a second, "+
-			"or copies %s. `rcuda run --stats` counts a program's round trips and bytes.", l.Asked, share/l.Call.Median(), report.Throughput(share*min(up, down)))
+			"or copies %s. To see how often yours does, use rcuda run --profile.", l.Asked, share/l.Call.Median(), report.Throughput(share*min(up, down)))
 	}
 }
 
@@ -139,7 +139,7 @@ func (l *Link) sessionSection() report.Section {
 		section.Notes = append(section.Notes, "Start-up ends when a first kernel has run, on memory allocated for it. The bare socket connects and makes one round trip.")
 		section.Tables = append(section.Tables, report.Table{Title: "Start-up", Head: []string{"", "rcuda", bareName}, Rows: [][]string{
 			{"From loading the driver", report.Seconds(s.FromLoad.Median()), report.Seconds(s.Bare.Median())},
-			{"From starting `rcuda run`", report.Seconds(s.FromSpawn.Median()), report.Absent},
+			{"From starting the process", report.Seconds(s.FromSpawn.Median()), report.Absent},
 			{"Round trips", fmt.Sprint(s.RoundTrips.Median()), report.Absent},
 		}})
 	}

@@ -1,7 +1,7 @@
 // The measurements that CUDA and the bare socket share.
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 
 #include "probe.h"
@@ -55,12 +55,17 @@ static int intact(const char* bytes, size_t size, uint64_t seed) {
   return !memcmp(bytes + size - size % 8, &(uint64_t){randomWord(seed + size / 8)}, size % 8);
 }
 
+void* mapPages(size_t size) {
+  void* pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return pages == MAP_FAILED ? NULL : pages;
+}
+
 static void* pageableBuffer(size_t size) {
   static void* memory;
   static size_t held;
   if (size <= held) return memory;
-  free(memory);
-  if (!(memory = malloc(held = size))) fail("no memory for a buffer of %zu bytes", size);
+  if (held) munmap(memory, held);
+  if (!(memory = mapPages(held = size))) fail("no memory for a buffer of %zu bytes", size);
   return memory;
 }
 

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -24,7 +25,7 @@ struct buffer {
 };
 
 static void release(struct buffer* buffer) {
-  free(buffer->bytes);
+  if (buffer->bytes) munmap(buffer->bytes, buffer->size);
   held -= buffer->size;
   *buffer = (struct buffer){0};
 }
@@ -34,20 +35,20 @@ static uint32_t grow(struct buffer* buffer, size_t size) {
   if (size <= buffer->size) return DONE;
   if (size > MAX_HELD_BYTES) return NO_ROOM;
   release(buffer);
-  if ((held += buffer->size = size) <= MAX_HELD_BYTES && (buffer->bytes = calloc(size, 1))) return DONE;
+  if ((held += buffer->size = size) <= MAX_HELD_BYTES && (buffer->bytes = mapPages(size))) return DONE;
   release(buffer);
   return NO_ROOM;
 }
 
 static int answer(int fd, struct buffer* buffer) {
   struct request request;
-  uint32_t status = DONE;
+  struct reply reply = {.status = DONE};
   if (!receiveAll(fd, &request, sizeof request) || request.magic != REQUEST_MAGIC || request.operation > DOWNLOAD) return 0;
-  if (request.operation == RESERVE) status = grow(buffer, request.size);
+  if (request.operation == RESERVE) reply.status = grow(buffer, request.size);
   else if (request.size > buffer->size) return 0;
   if (request.operation == DOWNLOAD) return sendAll(fd, buffer->bytes, request.size, NULL, 0);
   if (request.operation == UPLOAD && !receiveAll(fd, buffer->bytes, request.size)) return 0;
-  return sendAll(fd, &status, sizeof status, NULL, 0);
+  return sendAll(fd, &reply, sizeof reply, NULL, 0);
 }
 
 static void* converse(void* argument) {

@@ -34,8 +34,8 @@ Command measureStart, measureCalls, measureCrowd, measureCopies, measurePinnedCo
 Command describeDevice, measureLaunches, measureSteps;                                 // cuda.c
 Command measureFilter;                                                                 // filter.c
 
-// cuda.c
-void* pinnedBuffer(size_t size);
+void* mapPages(size_t size);      // measure.c: zeros, or NULL
+void* pinnedBuffer(size_t size);  // cuda.c
 
 // peer.c
 _Noreturn void runPeer(const char* address);

@@ -1,4 +1,4 @@
-// The bare socket's protocol: a request, the bytes of an upload, and then a status or the bytes of a download.
+// The bare socket's protocol: a request, the bytes of an upload, and then a reply or the bytes of a download.
 #pragma once
 
 #include <netdb.h>
@@ -10,9 +10,17 @@
 enum { CALL, RESERVE, UPLOAD, DOWNLOAD };
 enum { DONE = 0x656e6f64, NO_ROOM = 0x6c6c7566 };  // unlike anything that another kind of server would say
 
+// Messages fill a cache line, so that the bytes of copies stay aligned in the kernel's buffers. Otherwise some
+// processors copy them at half the speed, and the baseline would be too easy to beat.
 struct request {
   uint32_t magic, operation;
   uint64_t size;
+  char padding[48];
+};
+
+struct reply {
+  uint32_t status;
+  char padding[60];
 };
 
 // Takes HOST:PORT or [HOST]:PORT, and ends the program if that names nothing.

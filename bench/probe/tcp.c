@@ -15,15 +15,15 @@ static _Noreturn void lost(void) {
 }
 
 static void ask(uint32_t operation, size_t size, const void* body) {
-  if (!sendAll(fd, &(struct request){REQUEST_MAGIC, operation, size}, sizeof(struct request), body, body ? size : 0)) lost();
+  if (!sendAll(fd, &(struct request){REQUEST_MAGIC, operation, size, {0}}, sizeof(struct request), body, body ? size : 0)) lost();
 }
 
 static uint32_t exchange(uint32_t operation, size_t size, const void* body) {
-  uint32_t status;
+  struct reply reply;
   ask(operation, size, body);
-  if (!receiveAll(fd, &status, sizeof status)) lost();
-  if (status != DONE && status != NO_ROOM) fail("what answers at %s is not `rcuda-bench peer`", peerAddress);
-  return status;
+  if (!receiveAll(fd, &reply, sizeof reply)) lost();
+  if (reply.status != DONE && reply.status != NO_ROOM) fail("what answers at %s is not `rcuda-bench peer`", peerAddress);
+  return reply.status;
 }
 
 static void call(void) { exchange(CALL, 0, NULL); }

@@ -53,7 +53,14 @@ func TestProbeRunsOnOtherDrivers(t *testing.T) {
 	}
 }
 
-// forgetfulPeer answers one connection as the real peer would, but loses the last byte of an upload.
+type peerRequest struct {
+	Magic     [4]byte
+	Operation uint32
+	Size      uint64
+	_         [48]byte
+}
+
+// forgetfulPeer answers one connection as the real peer would, but changes the last byte of an upload.
 func forgetfulPeer(t *testing.T) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -68,12 +75,9 @@ func forgetfulPeer(t *testing.T) string {
 		defer conn.Close()
 		const upload, download = 2, 3
 		var kept []byte
-		var request struct {
-			Magic, Operation uint32
-			Size             uint64
-		}
+		var request peerRequest
 		for binary.Read(conn, binary.LittleEndian, &request) == nil {
-			reply := []byte("done")
+			reply := append([]byte("done"), make([]byte, 60)...)
 			switch request.Operation {
 			case upload:
 				kept = make([]byte, request.Size)
@@ -122,7 +126,7 @@ func TestPeerRefusesWhatIsPastItsLimits(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		_, _ = conn.Write(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint32([]byte(c.magic), c.operation), c.size))
+		_ = binary.Write(conn, binary.LittleEndian, peerRequest{Magic: [4]byte([]byte(c.magic)), Operation: c.operation, Size: c.size})
 		if got, _ := io.ReadAll(io.LimitReader(conn, 4)); string(got) != c.want {
 			t.Errorf("%+v: got %q", c, got)
 		}
