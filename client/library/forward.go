@@ -114,6 +114,8 @@ func (t *Thread) carryOut(c *Call) cu.CUresult {
 	body, result := c.encoder.Request(&c.Call, unsafe.Pointer(&c.Args[0]), (*outgoing)(c))
 	switch {
 	case result != 0:
+	case c.Usual != 0 && c.Evaluate(c.Usual) == 0:
+		_, result = t.ask(c, body)
 	case c.Queued && !c.hasOutputs() && (c.Vet == nil || t.isVetted(c)):
 		result = t.queue(c, body)
 	case c.Cached || c.Get:

@@ -7,923 +7,965 @@ import (
 )
 
 const cusolverText = `
-{"Objects":null,"Names":{"0":"CUSOLVER_STATUS_SUCCESS","1":"CUSOLVER_STATUS_NOT_INITIALIZED","10":"CUSOLVER_STATUS_ZERO_PIVOT","11":"CUSOLVER_STATUS_INVALID_LICENSE","12":"CUSOLVER_STATUS_IRS_PARAMS_NOT_INITIALIZED","13":"CUSOLVER_STATUS_IRS_PARAMS_INVALID","14":"CUSOLVER_STATUS_IRS_PARAMS_INVALID_PREC","15":"CUSOLVER_STATUS_IRS_PARAMS_INVALID_REFINE","16":"CUSOLVER_STATUS_IRS_PARAMS_INVALID_MAXITER","2":"CUSOLVER_STATUS_ALLOC_FAILED","20":"CUSOLVER_STATUS_IRS_INTERNAL_ERROR","21":"CUSOLVER_STATUS_IRS_NOT_SUPPORTED","22":"CUSOLVER_STATUS_IRS_OUT_OF_RANGE","23":"CUSOLVER_STATUS_IRS_NRHS_NOT_SUPPORTED_FOR_REFINE_GMRES","25":"CUSOLVER_STATUS_IRS_INFOS_NOT_INITIALIZED","26":"CUSOLVER_STATUS_IRS_INFOS_NOT_DESTROYED","3":"CUSOLVER_STATUS_INVALID_VALUE","30":"CUSOLVER_STATUS_IRS_MATRIX_SINGULAR","31":"CUSOLVER_STATUS_INVALID_WORKSPACE","4":"CUSOLVER_STATUS_ARCH_MISMATCH","5":"CUSOLVER_STATUS_MAPPING_ERROR","6":"CUSOLVER_STATUS_EXECUTION_FAILED","7":"CUSOLVER_STATUS_INTERNAL_ERROR","8":"CUSOLVER_STATUS_MATRIX_TYPE_NOT_SUPPORTED","9":"CUSOLVER_STATUS_NOT_SUPPORTED"}}
-cublasCbatchAccGemm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCbatchAccGemm_BufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCbatchGemm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasCbatchTrsm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDbatchAccGemm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDbatchAccGemm_BufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDbatchGemm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasDbatchTrsm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSbatchAccGemm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSbatchAccGemm_BufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSbatchGemm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasSbatchTrsm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZbatchAccGemm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZbatchAccGemm_BufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZbatchGemm 0 {"Refusal":"rcuda does not forward it yet"}
-cublasZbatchTrsm 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCCgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCCgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCCgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCCgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCEgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCEgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCEgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCEgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCKgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCKgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCKgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCKgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCYgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCYgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCYgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCYgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCaxpyHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCeyeBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgebrd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgebrd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgehrd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgehrd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgelqfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgemmHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgeqlfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgeqrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgeqrfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgeqrf_ApI 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgeqrf_ApI_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgeqrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgercond 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgercond_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgesvd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgesvd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgesvdaStridedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgesvdaStridedBatched_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgesvdj 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgesvdjBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgesvdjBatched_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgesvdj_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgetrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgetrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCgetrs 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCheevd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCheevd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCheevdx 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCheevdx_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCheevj 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCheevjBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCheevjBatched_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCheevj_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnChegst 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnChegst2 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnChegst2_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnChegst_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnChegvd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnChegvd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnChegvdx 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnChegvdx_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnChegvj 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnChegvj_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnChemv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnChemv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnChetrd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnChetrd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnClacpyHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnClange 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnClangeHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnClange_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnClanheHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnClantrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnClarfgHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnClarft 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnClarft_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnClarnvHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnClascl 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnClasetHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnClaswp 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnClauum 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnClauumHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnClauum_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCnrm2Host 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCpolar 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCpolar_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCpotrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCpotrfBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCpotrfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCpotrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCpotri 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCpotriHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCpotri_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCpotrs 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCpotrsBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCpotrsHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCreate 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCreateGesvdjInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCreateParams 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCreateSyevjInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCsscalHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCsytrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCsytrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCsytri 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCsytriHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCsytri_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCsytrsHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCtrtriHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCungbr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCungbrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCungbr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCunghrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCunglqHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCungqr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCungqr_ApI 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCungqr_ApI_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCungqr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCungtr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCungtrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCungtr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCunmqr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCunmqrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCunmqr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCunmtr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCunmtrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnCunmtr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDBgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDBgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDBgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDBgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDDgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDDgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDDgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDDgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDHgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDHgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDHgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDHgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDSgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDSgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDSgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDSgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDXgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDXgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDXgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDXgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDaxpyHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDestroy 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDestroyGesvdjInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDestroyParams 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDestroySyevjInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDeyeBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgebrd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgebrd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgehrd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgehrd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgelqfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgemmHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgeqlfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgeqrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgeqrfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgeqrf_ApI 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgeqrf_ApI_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgeqrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgercond 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgercond_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgesvd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgesvd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgesvdaStridedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgesvdaStridedBatched_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgesvdj 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgesvdjBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgesvdjBatched_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgesvdj_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgetrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgetrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDgetrs 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDlacpyHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDlamchHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDlange 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDlangeHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDlange_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDlansyHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDlantrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDlarfgHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDlarft 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDlarft_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDlarnvHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDlascl 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDlasetHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDlaswp 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDlauum 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDlauumHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDlauum_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDnrm2Host 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDorgbr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDorgbrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDorgbr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDorghrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDorglqHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDorgqr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDorgqr_ApI 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDorgqr_ApI_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDorgqr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDorgtr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDorgtrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDorgtr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDormqr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDormqrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDormqr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDormtr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDormtrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDormtr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDpolar 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDpolar_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDpotrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDpotrfBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDpotrfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDpotrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDpotri 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDpotriHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDpotri_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDpotrs 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDpotrsBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDpotrsHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDscalHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsteqrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsterfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsyevd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsyevd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsyevdx 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsyevdx_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsyevj 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsyevjBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsyevjBatched_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsyevj_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsygst 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsygst2 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsygst2_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsygst_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsygvd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsygvd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsygvdx 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsygvdx_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsygvj 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsygvj_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsymv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsymv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsytrd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsytrd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsytrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsytrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsytri 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsytriHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsytri_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDsytrsHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnDtrtriHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnGeqrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnGeqrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnGesvd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnGesvd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnGetDeterministicMode 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnGetEmulationStrategy 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnGetMathMode 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnGetStream 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnGetrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnGetrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnGetrs 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSInfosCreate 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSInfosDestroy 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSInfosGetMaxIters 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSInfosGetNiters 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSInfosGetOuterNiters 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSInfosGetResidualHistory 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSInfosRequestResidual 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSParamsCreate 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSParamsDestroy 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSParamsDisableFallback 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSParamsEnableFallback 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSParamsGetMaxIters 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSParamsSetMaxIters 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSParamsSetMaxItersInner 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSParamsSetRefinementSolver 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSParamsSetSolverLowestPrecision 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSParamsSetSolverMainPrecision 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSParamsSetSolverPrecisions 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSParamsSetTol 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSParamsSetTolInner 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSXgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSXgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSXgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnIRSXgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnPotrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnPotrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnPotrs 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSBgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSBgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSBgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSBgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSHgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSHgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSHgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSHgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSSgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSSgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSSgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSSgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSXgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSXgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSXgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSXgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSaxpyHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSetAdvOptions 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSetDeterministicMode 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSetEmulationStrategy 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSetMathMode 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSetStream 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSeyeBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgebrd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgebrd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgehrd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgehrd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgelqfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgemmHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgeqlfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgeqrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgeqrfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgeqrf_ApI 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgeqrf_ApI_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgeqrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgercond 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgercond_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgesvd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgesvd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgesvdaStridedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgesvdaStridedBatched_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgesvdj 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgesvdjBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgesvdjBatched_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgesvdj_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgetrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgetrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSgetrs 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSlacpyHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSlamchHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSlange 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSlangeHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSlange_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSlansyHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSlantrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSlarfgHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSlarft 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSlarft_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSlarnvHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSlascl 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSlasetHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSlaswp 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSlauum 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSlauumHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSlauum_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSnrm2Host 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSorgbr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSorgbrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSorgbr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSorghrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSorglqHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSorgqr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSorgqr_ApI 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSorgqr_ApI_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSorgqr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSorgtr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSorgtrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSorgtr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSormqr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSormqrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSormqr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSormtr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSormtrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSormtr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSpolar 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSpolar_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSpotrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSpotrfBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSpotrfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSpotrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSpotri 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSpotriHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSpotri_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSpotrs 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSpotrsBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSpotrsHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSscalHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsteqrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsterfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsyevd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsyevd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsyevdx 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsyevdx_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsyevj 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsyevjBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsyevjBatched_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsyevj_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsygst 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsygst2 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsygst2_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsygst_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsygvd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsygvd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsygvdx 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsygvdx_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsygvj 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsygvj_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsymv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsymv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsytrd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsytrd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsytrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsytrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsytri 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsytriHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsytri_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSsytrsHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnStrtriHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSyevd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSyevd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSyevdx 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnSyevdx_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXfillRandNormalOnDevice 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXfillRandNormalOnHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXgeev 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXgeev_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXgeqrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXgeqrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXgesvd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXgesvd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXgesvdjGetResidual 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXgesvdjGetSweeps 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXgesvdjSetMaxSweeps 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXgesvdjSetSortEig 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXgesvdjSetTolerance 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXgesvdp 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXgesvdp_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXgesvdr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXgesvdr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXgetrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXgetrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXgetrs 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXlansy 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXlansy_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXlarft 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXlarft_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXpotrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXpotrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXpotrs 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXsyevBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXsyevBatched_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXsyevd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXsyevd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXsyevdx 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXsyevdx_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXsyevjGetResidual 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXsyevjGetSweeps 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXsyevjSetMaxSweeps 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXsyevjSetSortEig 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXsyevjSetTolerance 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXsytrs 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXsytrs_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXtrtri 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnXtrtri_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZCgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZCgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZCgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZCgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZEgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZEgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZEgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZEgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZKgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZKgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZKgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZKgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZYgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZYgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZYgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZYgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZZgels 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZZgels_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZZgesv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZZgesv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZaxpyHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZdscalHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZeyeBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgebrd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgebrd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgehrd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgehrd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgelqfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgemmHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgeqlfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgeqrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgeqrfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgeqrf_ApI 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgeqrf_ApI_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgeqrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgercond 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgercond_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgesvd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgesvd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgesvdaStridedBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgesvdaStridedBatched_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgesvdj 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgesvdjBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgesvdjBatched_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgesvdj_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgetrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgetrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZgetrs 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZheevd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZheevd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZheevdx 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZheevdx_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZheevj 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZheevjBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZheevjBatched_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZheevj_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZhegst 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZhegst2 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZhegst2_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZhegst_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZhegvd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZhegvd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZhegvdx 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZhegvdx_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZhegvj 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZhegvj_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZhemv 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZhemv_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZhetrd 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZhetrd_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZlacpyHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZlange 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZlangeHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZlange_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZlanheHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZlantrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZlarfgHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZlarft 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZlarft_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZlarnvHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZlascl 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZlasetHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZlaswp 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZlauum 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZlauumHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZlauum_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZnrm2Host 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZpolar 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZpolar_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZpotrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZpotrfBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZpotrfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZpotrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZpotri 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZpotriHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZpotri_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZpotrs 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZpotrsBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZpotrsHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZsytrf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZsytrf_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZsytri 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZsytriHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZsytri_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZsytrsHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZtrtriHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZungbr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZungbrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZungbr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZunghrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZunglqHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZungqr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZungqr_ApI 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZungqr_ApI_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZungqr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZungtr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZungtrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZungtr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZunmqr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZunmqrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZunmqr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZunmtr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZunmtrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverDnZunmtr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverGetProperty 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverGetVersion 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverIidentityHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfAccessBundledFactorsDevice 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfAnalyze 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfBatchAnalyze 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfBatchRefactor 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfBatchResetValues 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfBatchSetupHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfBatchSolve 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfBatchZeroPivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfCreate 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfDestroy 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfExtractBundledFactorsHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfExtractSplitFactorsHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfGetAlgs 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfGetMatrixFormat 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfGetNumericBoostReport 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfGetNumericProperties 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfGetResetValuesFastMode 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfRefactor 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfResetValues 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfSetAlgs 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfSetMatrixFormat 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfSetNumericProperties 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfSetResetValuesFastMode 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfSetupDevice 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfSetupHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfSetupM 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverRfSolve 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrbtfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrcholBufferInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrcholBufferInfoHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrcholDiag 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrcholFactor 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrcholFactorHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrcholSolve 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrcholSolveHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrcholZeroPivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrcholZeroPivotHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsreigsHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsreigvsi 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsreigvsiHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrlsqvqrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrlsvchol 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrlsvcholHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrlsvluHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrlsvqr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrlsvqrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrluAnalysisHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrluBufferInfoHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrluExtractBTFHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrluExtractHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrluExtractMHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrluFactorHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrluSolveHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrluZeroPivotHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrlucondHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrqrBufferInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrqrBufferInfoBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrqrBufferInfoHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrqrFactor 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrqrFactorHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrqrSetup 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrqrSetupHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrqrSolve 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrqrSolveHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrqrZeroPivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrqrZeroPivotHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrqrrcond 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrqrsvBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrsubm2denseHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCcsrzfdHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCreate 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCreateCsrcholInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCreateCsrcholInfoHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCreateCsrluInfoHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCreateCsrqrInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCreateCsrqrInfoHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCreateGluInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCreateSnluInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCsnluBuffersize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCsnluFactor 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCsnluSolve 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCsymgthr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpCsymgthrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrbtfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrcholBufferInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrcholBufferInfoHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrcholDiag 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrcholFactor 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrcholFactorHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrcholSolve 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrcholSolveHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrcholZeroPivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrcholZeroPivotHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsreigsHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsreigvsi 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsreigvsiHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrlsqvqrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrlsvchol 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrlsvcholHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrlsvluHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrlsvqr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrlsvqrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrluAnalysisHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrluBufferInfoHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrluExtractBTFHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrluExtractHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrluExtractMHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrluFactorHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrluSolveHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrluZeroPivotHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrlucondHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrqrBufferInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrqrBufferInfoBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrqrBufferInfoHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrqrFactor 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrqrFactorHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrqrSetup 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrqrSetupHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrqrSolve 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrqrSolveHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrqrZeroPivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrqrZeroPivotHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrqrrcond 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrqrsvBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrsubm2denseHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDcsrzfdHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDestroy 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDestroyCsrcholInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDestroyCsrcholInfoHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDestroyCsrluInfoHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDestroyCsrqrInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDestroyCsrqrInfoHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDestroyGluInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDestroySnluInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDgluAnalysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDgluBufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDgluExtractMHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDgluFactor 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDgluNumericBoost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDgluReset 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDgluSetup 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDgluSetupByTile 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDgluSolve 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDnrminf 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDsnluBuffersize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDsnluFactor 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDsnluSolve 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDsymgthr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpDsymgthrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpGetStream 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpLcsrqrBufferInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpLcsrqrFactor 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpLcsrqrSetup 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpLcsrqrSolve 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpLcsrqrSolveRefine 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpLcsrqrZeroPivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpLcsrqrrcond 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpQcsrqrBufferInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpQcsrqrFactor 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpQcsrqrSetup 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpQcsrqrSolve 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpQcsrqrSolveRefine 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpQcsrqrZeroPivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpQcsrqrrcond 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrbtfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrcholBufferInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrcholBufferInfoHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrcholDiag 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrcholFactor 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrcholFactorHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrcholSolve 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrcholSolveHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrcholZeroPivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrcholZeroPivotHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsreigsHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsreigvsi 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsreigvsiHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrlsqvqrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrlsvchol 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrlsvcholHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrlsvluHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrlsvqr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrlsvqrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrluAnalysisHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrluBufferInfoHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrluExtractBTFHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrluExtractHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrluExtractMHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrluFactorHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrluSolveHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrluZeroPivotHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrlucondHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrqrBufferInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrqrBufferInfoBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrqrBufferInfoHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrqrFactor 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrqrFactorHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrqrSetup 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrqrSetupHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrqrSolve 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrqrSolveHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrqrZeroPivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrqrZeroPivotHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrqrrcond 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrqrsvBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrsubm2denseHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpScsrzfdHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpSetStream 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpSsnluBuffersize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpSsnluFactor 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpSsnluSolve 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpSsymgthr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpSsymgthrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsr2cscHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsr2csc_bufferSizeHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrcholAnalysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrcholAnalysisHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrissymHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrluAnalysisHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrluConfigHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrluNnzHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrluNnzMHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrmetisndHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrnsepHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrpermHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrperm_bufferSizeHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrqrAnalysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrqrAnalysisBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrqrAnalysisHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrqrConfigInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrsubmHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrsubmNnzHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrsymamdHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrsymmdqHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrsympermHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrsymperm_bufferSizeHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXcsrsymrcmHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXgluZeroPivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXsnluAnalysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXsnluFlops 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXsnluReport 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXsnluResizeSupernodeBy 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpXsnluSetReorder 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrbtfHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrcholBufferInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrcholBufferInfoHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrcholDiag 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrcholFactor 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrcholFactorHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrcholSolve 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrcholSolveHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrcholZeroPivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrcholZeroPivotHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsreigsHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsreigvsi 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsreigvsiHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrlsqvqrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrlsvchol 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrlsvcholHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrlsvluHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrlsvqr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrlsvqrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrluAnalysisHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrluBufferInfoHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrluExtractBTFHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrluExtractHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrluExtractMHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrluFactorHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrluSolveHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrluZeroPivotHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrlucondHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrqrBufferInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrqrBufferInfoBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrqrBufferInfoHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrqrFactor 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrqrFactorHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrqrSetup 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrqrSetupHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrqrSolve 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrqrSolveHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrqrZeroPivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrqrZeroPivotHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrqrrcond 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrqrsvBatched 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrsubm2denseHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZcsrzfdHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZsnluBuffersize 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZsnluFactor 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZsnluSolve 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZsymgthr 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverSpZsymgthrHost 0 {"Refusal":"rcuda does not forward it yet"}
-cusolverXcsrqr_dump 0 {"Refusal":"rcuda does not forward it yet"}
-pegasusCcsr2dense 0 {"Refusal":"rcuda does not forward it yet"}
-pegasusCcsrmvHost 0 {"Refusal":"rcuda does not forward it yet"}
-pegasusDcsr2dense 0 {"Refusal":"rcuda does not forward it yet"}
-pegasusDcsrmvHost 0 {"Refusal":"rcuda does not forward it yet"}
-pegasusScsr2dense 0 {"Refusal":"rcuda does not forward it yet"}
-pegasusScsrmvHost 0 {"Refusal":"rcuda does not forward it yet"}
-pegasusXcoo2csr 0 {"Refusal":"rcuda does not forward it yet"}
-pegasusXcooStableSortByRow 0 {"Refusal":"rcuda does not forward it yet"}
-pegasusXcooStableSort_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-pegasusXcsr2coo 0 {"Refusal":"rcuda does not forward it yet"}
-pegasusZcsr2dense 0 {"Refusal":"rcuda does not forward it yet"}
-pegasusZcsrmvHost 0 {"Refusal":"rcuda does not forward it yet"}
+{"Objects":[{"Kind":106,"Invalid":3},{"Kind":104,"Invalid":3},{"Kind":107,"Invalid":3},{"Kind":105,"Invalid":3},{"Kind":103,"Invalid":3},{"Kind":96,"Context":true,"Invalid":1,"Defaults":{"determinism":1,"mathMode":1,"strategy":0,"streamId":0}},{"Kind":101,"Invalid":25},{"Kind":100,"Invalid":12},{"Kind":97,"Invalid":3},{"Kind":108,"Context":true,"Invalid":1},{"Kind":102,"Context":true,"Invalid":1,"Defaults":{"streamId":0}},{"Kind":65,"Invalid":1},{"Kind":99,"Invalid":3},{"Kind":98,"Invalid":3}],"Names":{"0":"CUSOLVER_STATUS_SUCCESS","1":"CUSOLVER_STATUS_NOT_INITIALIZED","10":"CUSOLVER_STATUS_ZERO_PIVOT","11":"CUSOLVER_STATUS_INVALID_LICENSE","12":"CUSOLVER_STATUS_IRS_PARAMS_NOT_INITIALIZED","13":"CUSOLVER_STATUS_IRS_PARAMS_INVALID","14":"CUSOLVER_STATUS_IRS_PARAMS_INVALID_PREC","15":"CUSOLVER_STATUS_IRS_PARAMS_INVALID_REFINE","16":"CUSOLVER_STATUS_IRS_PARAMS_INVALID_MAXITER","2":"CUSOLVER_STATUS_ALLOC_FAILED","20":"CUSOLVER_STATUS_IRS_INTERNAL_ERROR","21":"CUSOLVER_STATUS_IRS_NOT_SUPPORTED","22":"CUSOLVER_STATUS_IRS_OUT_OF_RANGE","23":"CUSOLVER_STATUS_IRS_NRHS_NOT_SUPPORTED_FOR_REFINE_GMRES","25":"CUSOLVER_STATUS_IRS_INFOS_NOT_INITIALIZED","26":"CUSOLVER_STATUS_IRS_INFOS_NOT_DESTROYED","3":"CUSOLVER_STATUS_INVALID_VALUE","30":"CUSOLVER_STATUS_IRS_MATRIX_SINGULAR","31":"CUSOLVER_STATUS_INVALID_WORKSPACE","4":"CUSOLVER_STATUS_ARCH_MISMATCH","5":"CUSOLVER_STATUS_MAPPING_ERROR","6":"CUSOLVER_STATUS_EXECUTION_FAILED","7":"CUSOLVER_STATUS_INTERNAL_ERROR","8":"CUSOLVER_STATUS_MATRIX_TYPE_NOT_SUPPORTED","9":"CUSOLVER_STATUS_NOT_SUPPORTED"}}
+cublasCbatchAccGemm 0 {"Refusal":"NVIDIA does not document it"}
+cublasCbatchAccGemm_BufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cublasCbatchGemm 0 {"Refusal":"NVIDIA does not document it"}
+cublasCbatchTrsm 0 {"Refusal":"NVIDIA does not document it"}
+cublasDbatchAccGemm 0 {"Refusal":"NVIDIA does not document it"}
+cublasDbatchAccGemm_BufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cublasDbatchGemm 0 {"Refusal":"NVIDIA does not document it"}
+cublasDbatchTrsm 0 {"Refusal":"NVIDIA does not document it"}
+cublasSbatchAccGemm 0 {"Refusal":"NVIDIA does not document it"}
+cublasSbatchAccGemm_BufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cublasSbatchGemm 0 {"Refusal":"NVIDIA does not document it"}
+cublasSbatchTrsm 0 {"Refusal":"NVIDIA does not document it"}
+cublasZbatchAccGemm 0 {"Refusal":"NVIDIA does not document it"}
+cublasZbatchAccGemm_BufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cublasZbatchGemm 0 {"Refusal":"NVIDIA does not document it"}
+cublasZbatchTrsm 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCCgels 4825 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnCCgels_bufferSize 4789 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnCCgesv 4824 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnCCgesv_bufferSize 4788 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnCEgels 4829 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnCEgels_bufferSize 4793 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnCEgesv 4828 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnCEgesv_bufferSize 4792 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnCKgels 4827 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnCKgels_bufferSize 4791 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnCKgesv 4826 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnCKgesv_bufferSize 4790 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnCYgels 4831 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnCYgels_bufferSize 4795 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnCYgesv 4830 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnCYgesv_bufferSize 4794 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnCaxpyHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCeyeBatch 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCgebrd 4542 {"Queued":true,"Work":true,"Usual":-1,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i","D:p","E:p","TAUQ:p","TAUP:p","Work:p","Lwork:i","devInfo:p"]}
+cusolverDnCgebrd_bufferSize 4373 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i",["Lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnCgehrd 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCgehrd_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCgelqfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCgemmHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCgeqlfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCgeqrf 4499 {"Queued":true,"Work":true,"Usual":-2,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i","TAU:p","Workspace:p","Lwork:i","devInfo:p"]}
+cusolverDnCgeqrfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCgeqrf_ApI 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCgeqrf_ApI_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCgeqrf_bufferSize 4370 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnCgercond 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCgercond_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCgesvd 4612 {"Queued":true,"Work":true,"Waits":true,"Usual":-3,"Params":[["handle:o",{"Kind":96}],"jobu:c","jobvt:c","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","VT:p","ldvt:i","work:p","lwork:i","rwork:p","info:p"]}
+cusolverDnCgesvd_bufferSize 4442 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnCgesvdaStridedBatched 4624 {"Queued":true,"Work":true,"Waits":true,"Usual":-5,"Params":[["handle:o",{"Kind":96}],"jobz:u","rank:i","m:i","n:i","d_A:p","lda:i","strideA:l","d_S:p","strideS:l","d_U:p","ldu:i","strideU:l","d_V:p","ldv:i","strideV:l","d_work:p","lwork:i","d_info:p",["h_R_nrmF:p",{"Uses":[{"Op":7,"Size":8,"Length":1,"When":-4}]}],"batchSize:i"]}
+cusolverDnCgesvdaStridedBatched_bufferSize 4445 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","rank:i","m:i","n:i","d_A:p","lda:i","strideA:l","d_S:p","strideS:l","d_U:p","ldu:i","strideU:l","d_V:p","ldv:i","strideV:l",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],"batchSize:i"]}
+cusolverDnCgesvdj 4616 {"Queued":true,"Work":true,"Waits":true,"Usual":-6,"Params":[["handle:o",{"Kind":96}],"jobz:u","econ:i","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","V:p","ldv:i","work:p","lwork:i","info:p",["params:o",{"Kind":99}]]}
+cusolverDnCgesvdjBatched 4620 {"Queued":true,"Work":true,"Waits":true,"Usual":-7,"Params":[["handle:o",{"Kind":96}],"jobz:u","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","V:p","ldv:i","work:p","lwork:i","info:p",["params:o",{"Kind":99}],"batchSize:i"]}
+cusolverDnCgesvdjBatched_bufferSize 4444 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","V:p","ldv:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":99}],"batchSize:i"]}
+cusolverDnCgesvdj_bufferSize 4443 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","econ:i","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","V:p","ldv:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":99}]]}
+cusolverDnCgetrf 4498 {"Queued":true,"Work":true,"Usual":-2,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i","Workspace:p","devIpiv:p","devInfo:p"]}
+cusolverDnCgetrf_bufferSize 4369 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i",["Lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnCgetrs 4504 {"Queued":true,"Work":true,"Usual":-8,"Params":[["handle:o",{"Kind":96}],"trans:u","n:i","nrhs:i","A:p","lda:i","devIpiv:p","B:p","ldb:i","devInfo:p"]}
+cusolverDnCheevd 4574 {"Queued":true,"Work":true,"Waits":true,"Usual":-9,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p","work:p","lwork:i","info:p"]}
+cusolverDnCheevd_bufferSize 4419 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnCheevdx 4594 {"Work":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","range:u","uplo:u","n:i","A:p","lda:i","vl:f","vu:f","il:i","iu:i",["meig:p",{"Uses":[{"Op":7,"Size":4}]}],"W:p","work:p","lwork:i","info:p"]}
+cusolverDnCheevdx_bufferSize 4420 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","range:u","uplo:u","n:i","A:p","lda:i","vl:f","vu:f","il:i","iu:i",["meig:p",{"Uses":[{"Op":7,"Size":4}]}],"W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnCheevj 4575 {"Queued":true,"Work":true,"Waits":true,"Usual":-9,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p","work:p","lwork:i","info:p",["params:o",{"Kind":98}]]}
+cusolverDnCheevjBatched 4580 {"Queued":true,"Work":true,"Waits":true,"Usual":-10,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p","work:p","lwork:i","info:p",["params:o",{"Kind":98}],"batchSize:i"]}
+cusolverDnCheevjBatched_bufferSize 4422 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":98}],"batchSize:i"]}
+cusolverDnCheevj_bufferSize 4421 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":98}]]}
+cusolverDnChegst 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnChegst2 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnChegst2_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnChegst_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnChegvd 4586 {"Queued":true,"Work":true,"Waits":true,"Usual":-11,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","W:p","work:p","lwork:i","info:p"]}
+cusolverDnChegvd_bufferSize 4423 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnChegvdx 4595 {"Work":true,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","range:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","vl:f","vu:f","il:i","iu:i",["meig:p",{"Uses":[{"Op":7,"Size":4}]}],"W:p","work:p","lwork:i","info:p"]}
+cusolverDnChegvdx_bufferSize 4424 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","range:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","vl:f","vu:f","il:i","iu:i",["meig:p",{"Uses":[{"Op":7,"Size":4}]}],"W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnChegvj 4587 {"Queued":true,"Work":true,"Waits":true,"Usual":-11,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","W:p","work:p","lwork:i","info:p",["params:o",{"Kind":98}]]}
+cusolverDnChegvj_bufferSize 4425 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":98}]]}
+cusolverDnChemv 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnChemv_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnChetrd 4550 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","d:p","e:p","tau:p","work:p","lwork:i","info:p"]}
+cusolverDnChetrd_bufferSize 4418 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","d:p","e:p","tau:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnClacpyHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnClange 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnClangeHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnClange_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnClanheHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnClantrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnClarfgHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnClarft 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnClarft_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnClarnvHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnClascl 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnClasetHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnClaswp 4508 {"Queued":true,"Work":true,"Usual":-13,"Params":[["handle:o",{"Kind":96}],"n:i","A:p","lda:i","k1:i","k2:i","devIpiv:p","incx:i"]}
+cusolverDnClauum 4478 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","work:p","lwork:i","devInfo:p"]}
+cusolverDnClauumHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnClauum_bufferSize 4368 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnCnrm2Host 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCpolar 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCpolar_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCpotrf 4476 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","Workspace:p","Lwork:i","devInfo:p"]}
+cusolverDnCpotrfBatched 4488 {"Queued":true,"Work":true,"Usual":-14,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","Aarray:p","lda:i","infoArray:p","batchSize:i"]}
+cusolverDnCpotrfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCpotrf_bufferSize 4366 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i",["Lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnCpotri 4477 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","work:p","lwork:i","devInfo:p"]}
+cusolverDnCpotriHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCpotri_bufferSize 4367 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnCpotrs 4484 {"Queued":true,"Work":true,"Usual":-15,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","nrhs:i","A:p","lda:i","B:p","ldb:i","devInfo:p"]}
+cusolverDnCpotrsBatched 4492 {"Queued":true,"Work":true,"Usual":-16,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","nrhs:i","A:p","lda:i","B:p","ldb:i","d_info:p","batchSize:i"]}
+cusolverDnCpotrsHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCreate 4302 {"Queued":true,"Params":[["handle:p",{"Uses":[{"Op":9,"Size":8,"Kind":96}]}]]}
+cusolverDnCreateGesvdjInfo 4331 {"Queued":true,"Params":[["info:p",{"Uses":[{"Op":9,"Size":8,"Kind":99}]}]]}
+cusolverDnCreateParams 4320 {"Queued":true,"Params":[["params:p",{"Uses":[{"Op":9,"Size":8,"Kind":97}]}]]}
+cusolverDnCreateSyevjInfo 4330 {"Queued":true,"Params":[["info:p",{"Uses":[{"Op":9,"Size":8,"Kind":98}]}]]}
+cusolverDnCsscalHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCsytrf 4514 {"Queued":true,"Work":true,"Waits":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","ipiv:p","work:p","lwork:i","info:p"]}
+cusolverDnCsytrf_bufferSize 4371 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","A:p","lda:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnCsytri 4515 {"Queued":true,"Work":true,"Waits":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","ipiv:p","work:p","lwork:i","info:p"]}
+cusolverDnCsytriHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCsytri_bufferSize 4372 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","ipiv:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnCsytrsHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCtrtriHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCungbr 4546 {"Queued":true,"Work":true,"Usual":-17,"Params":[["handle:o",{"Kind":96}],"side:u","m:i","n:i","k:i","A:p","lda:i","tau:p","work:p","lwork:i","info:p"]}
+cusolverDnCungbrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCungbr_bufferSize 4394 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"side:u","m:i","n:i","k:i","A:p","lda:i","tau:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnCunghrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCunglqHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCungqr 4520 {"Queued":true,"Work":true,"Usual":-18,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","k:i","A:p","lda:i","tau:p","work:p","lwork:i","info:p"]}
+cusolverDnCungqr_ApI 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCungqr_ApI_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCungqr_bufferSize 4392 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","k:i","A:p","lda:i","tau:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnCungtr 4554 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","tau:p","work:p","lwork:i","info:p"]}
+cusolverDnCungtrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCungtr_bufferSize 4395 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","tau:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnCunmqr 4524 {"Queued":true,"Work":true,"Usual":-19,"Params":[["handle:o",{"Kind":96}],"side:u","trans:u","m:i","n:i","k:i","A:p","lda:i","tau:p","C:p","ldc:i","work:p","lwork:i","devInfo:p"]}
+cusolverDnCunmqrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCunmqr_bufferSize 4393 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"side:u","trans:u","m:i","n:i","k:i","A:p","lda:i","tau:p","C:p","ldc:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnCunmtr 4558 {"Queued":true,"Work":true,"Usual":-20,"Params":[["handle:o",{"Kind":96}],"side:u","uplo:u","trans:u","m:i","n:i","A:p","lda:i","tau:p","C:p","ldc:i","work:p","lwork:i","info:p"]}
+cusolverDnCunmtrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnCunmtr_bufferSize 4396 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"side:u","uplo:u","trans:u","m:i","n:i","A:p","lda:i","tau:p","C:p","ldc:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDBgels 4821 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnDBgels_bufferSize 4785 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnDBgesv 4820 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnDBgesv_bufferSize 4784 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnDDgels 4815 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnDDgels_bufferSize 4779 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnDDgesv 4814 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnDDgesv_bufferSize 4778 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnDHgels 4819 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnDHgels_bufferSize 4783 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnDHgesv 4818 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnDHgesv_bufferSize 4782 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnDSgels 4817 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnDSgels_bufferSize 4781 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnDSgesv 4816 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnDSgesv_bufferSize 4780 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnDXgels 4823 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnDXgels_bufferSize 4787 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnDXgesv 4822 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnDXgesv_bufferSize 4786 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnDaxpyHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDestroy 4303 {"Queued":true,"Waits":true,"Params":[["handle:o",{"Kind":96,"Gone":true}]]}
+cusolverDnDestroyGesvdjInfo 4333 {"Queued":true,"Params":[["info:o",{"Kind":99,"Gone":true}]]}
+cusolverDnDestroyParams 4321 {"Queued":true,"Params":[["params:o",{"Kind":97,"Gone":true}]]}
+cusolverDnDestroySyevjInfo 4332 {"Queued":true,"Params":[["info:o",{"Kind":98,"Gone":true}]]}
+cusolverDnDeyeBatch 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDgebrd 4541 {"Queued":true,"Work":true,"Usual":-1,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i","D:p","E:p","TAUQ:p","TAUP:p","Work:p","Lwork:i","devInfo:p"]}
+cusolverDnDgebrd_bufferSize 4365 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i",["Lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDgehrd 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDgehrd_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDgelqfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDgemmHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDgeqlfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDgeqrf 4497 {"Queued":true,"Work":true,"Usual":-2,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i","TAU:p","Workspace:p","Lwork:i","devInfo:p"]}
+cusolverDnDgeqrfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDgeqrf_ApI 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDgeqrf_ApI_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDgeqrf_bufferSize 4362 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDgercond 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDgercond_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDgesvd 4611 {"Queued":true,"Work":true,"Waits":true,"Usual":-3,"Params":[["handle:o",{"Kind":96}],"jobu:c","jobvt:c","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","VT:p","ldvt:i","work:p","lwork:i","rwork:p","info:p"]}
+cusolverDnDgesvd_bufferSize 4438 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDgesvdaStridedBatched 4623 {"Queued":true,"Work":true,"Waits":true,"Usual":-5,"Params":[["handle:o",{"Kind":96}],"jobz:u","rank:i","m:i","n:i","d_A:p","lda:i","strideA:l","d_S:p","strideS:l","d_U:p","ldu:i","strideU:l","d_V:p","ldv:i","strideV:l","d_work:p","lwork:i","d_info:p",["h_R_nrmF:p",{"Uses":[{"Op":7,"Size":8,"Length":1,"When":-4}]}],"batchSize:i"]}
+cusolverDnDgesvdaStridedBatched_bufferSize 4441 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","rank:i","m:i","n:i","d_A:p","lda:i","strideA:l","d_S:p","strideS:l","d_U:p","ldu:i","strideU:l","d_V:p","ldv:i","strideV:l",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],"batchSize:i"]}
+cusolverDnDgesvdj 4615 {"Queued":true,"Work":true,"Waits":true,"Usual":-6,"Params":[["handle:o",{"Kind":96}],"jobz:u","econ:i","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","V:p","ldv:i","work:p","lwork:i","info:p",["params:o",{"Kind":99}]]}
+cusolverDnDgesvdjBatched 4619 {"Queued":true,"Work":true,"Waits":true,"Usual":-7,"Params":[["handle:o",{"Kind":96}],"jobz:u","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","V:p","ldv:i","work:p","lwork:i","info:p",["params:o",{"Kind":99}],"batchSize:i"]}
+cusolverDnDgesvdjBatched_bufferSize 4440 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","V:p","ldv:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":99}],"batchSize:i"]}
+cusolverDnDgesvdj_bufferSize 4439 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","econ:i","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","V:p","ldv:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":99}]]}
+cusolverDnDgetrf 4496 {"Queued":true,"Work":true,"Usual":-2,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i","Workspace:p","devIpiv:p","devInfo:p"]}
+cusolverDnDgetrf_bufferSize 4361 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i",["Lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDgetrs 4503 {"Queued":true,"Work":true,"Usual":-8,"Params":[["handle:o",{"Kind":96}],"trans:u","n:i","nrhs:i","A:p","lda:i","devIpiv:p","B:p","ldb:i","devInfo:p"]}
+cusolverDnDlacpyHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDlamchHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDlange 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDlangeHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDlange_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDlansyHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDlantrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDlarfgHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDlarft 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDlarft_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDlarnvHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDlascl 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDlasetHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDlaswp 4507 {"Queued":true,"Work":true,"Usual":-13,"Params":[["handle:o",{"Kind":96}],"n:i","A:p","lda:i","k1:i","k2:i","devIpiv:p","incx:i"]}
+cusolverDnDlauum 4475 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","work:p","lwork:i","devInfo:p"]}
+cusolverDnDlauumHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDlauum_bufferSize 4360 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDnrm2Host 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDorgbr 4545 {"Queued":true,"Work":true,"Usual":-17,"Params":[["handle:o",{"Kind":96}],"side:u","m:i","n:i","k:i","A:p","lda:i","tau:p","work:p","lwork:i","info:p"]}
+cusolverDnDorgbrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDorgbr_bufferSize 4389 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"side:u","m:i","n:i","k:i","A:p","lda:i","tau:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDorghrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDorglqHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDorgqr 4519 {"Queued":true,"Work":true,"Usual":-18,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","k:i","A:p","lda:i","tau:p","work:p","lwork:i","info:p"]}
+cusolverDnDorgqr_ApI 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDorgqr_ApI_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDorgqr_bufferSize 4387 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","k:i","A:p","lda:i","tau:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDorgtr 4553 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","tau:p","work:p","lwork:i","info:p"]}
+cusolverDnDorgtrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDorgtr_bufferSize 4390 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","tau:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDormqr 4523 {"Queued":true,"Work":true,"Usual":-21,"Params":[["handle:o",{"Kind":96}],"side:u","trans:u","m:i","n:i","k:i","A:p","lda:i","tau:p","C:p","ldc:i","work:p","lwork:i","devInfo:p"]}
+cusolverDnDormqrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDormqr_bufferSize 4388 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"side:u","trans:u","m:i","n:i","k:i","A:p","lda:i","tau:p","C:p","ldc:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDormtr 4557 {"Queued":true,"Work":true,"Usual":-22,"Params":[["handle:o",{"Kind":96}],"side:u","uplo:u","trans:u","m:i","n:i","A:p","lda:i","tau:p","C:p","ldc:i","work:p","lwork:i","info:p"]}
+cusolverDnDormtrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDormtr_bufferSize 4391 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"side:u","uplo:u","trans:u","m:i","n:i","A:p","lda:i","tau:p","C:p","ldc:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDpolar 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDpolar_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDpotrf 4473 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","Workspace:p","Lwork:i","devInfo:p"]}
+cusolverDnDpotrfBatched 4487 {"Queued":true,"Work":true,"Usual":-14,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","Aarray:p","lda:i","infoArray:p","batchSize:i"]}
+cusolverDnDpotrfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDpotrf_bufferSize 4358 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i",["Lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDpotri 4474 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","work:p","lwork:i","devInfo:p"]}
+cusolverDnDpotriHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDpotri_bufferSize 4359 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDpotrs 4483 {"Queued":true,"Work":true,"Usual":-15,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","nrhs:i","A:p","lda:i","B:p","ldb:i","devInfo:p"]}
+cusolverDnDpotrsBatched 4491 {"Queued":true,"Work":true,"Usual":-16,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","nrhs:i","A:p","lda:i","B:p","ldb:i","d_info:p","batchSize:i"]}
+cusolverDnDpotrsHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDscalHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDsteqrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDsterfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDsyevd 4572 {"Queued":true,"Work":true,"Waits":true,"Usual":-9,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p","work:p","lwork:i","info:p"]}
+cusolverDnDsyevd_bufferSize 4411 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDsyevdx 4592 {"Work":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","range:u","uplo:u","n:i","A:p","lda:i","vl:d","vu:d","il:i","iu:i",["meig:p",{"Uses":[{"Op":7,"Size":4}]}],"W:p","work:p","lwork:i","info:p"]}
+cusolverDnDsyevdx_bufferSize 4412 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","range:u","uplo:u","n:i","A:p","lda:i","vl:d","vu:d","il:i","iu:i",["meig:p",{"Uses":[{"Op":7,"Size":4}]}],"W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDsyevj 4573 {"Queued":true,"Work":true,"Waits":true,"Usual":-9,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p","work:p","lwork:i","info:p",["params:o",{"Kind":98}]]}
+cusolverDnDsyevjBatched 4579 {"Queued":true,"Work":true,"Waits":true,"Usual":-10,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p","work:p","lwork:i","info:p",["params:o",{"Kind":98}],"batchSize:i"]}
+cusolverDnDsyevjBatched_bufferSize 4414 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":98}],"batchSize:i"]}
+cusolverDnDsyevj_bufferSize 4413 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":98}]]}
+cusolverDnDsygst 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDsygst2 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDsygst2_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDsygst_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDsygvd 4584 {"Queued":true,"Work":true,"Waits":true,"Usual":-11,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","W:p","work:p","lwork:i","info:p"]}
+cusolverDnDsygvd_bufferSize 4415 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDsygvdx 4593 {"Work":true,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","range:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","vl:d","vu:d","il:i","iu:i",["meig:p",{"Uses":[{"Op":7,"Size":4}]}],"W:p","work:p","lwork:i","info:p"]}
+cusolverDnDsygvdx_bufferSize 4416 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","range:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","vl:d","vu:d","il:i","iu:i",["meig:p",{"Uses":[{"Op":7,"Size":4}]}],"W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDsygvj 4585 {"Queued":true,"Work":true,"Waits":true,"Usual":-11,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","W:p","work:p","lwork:i","info:p",["params:o",{"Kind":98}]]}
+cusolverDnDsygvj_bufferSize 4417 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":98}]]}
+cusolverDnDsymv 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDsymv_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDsytrd 4549 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","d:p","e:p","tau:p","work:p","lwork:i","info:p"]}
+cusolverDnDsytrd_bufferSize 4410 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","d:p","e:p","tau:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDsytrf 4512 {"Queued":true,"Work":true,"Waits":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","ipiv:p","work:p","lwork:i","info:p"]}
+cusolverDnDsytrf_bufferSize 4363 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","A:p","lda:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDsytri 4513 {"Queued":true,"Work":true,"Waits":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","ipiv:p","work:p","lwork:i","info:p"]}
+cusolverDnDsytriHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDsytri_bufferSize 4364 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","ipiv:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnDsytrsHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnDtrtriHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnGeqrf 4737 {"Queued":true,"Work":true,"Waits":true,"Usual":-23,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"m:l","n:l","dataTypeA:u","A:p","lda:l","dataTypeTau:u","tau:p","computeType:u","pBuffer:p","workspaceInBytes:l","info:p"]}
+cusolverDnGeqrf_bufferSize 4715 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"m:l","n:l","dataTypeA:u","A:p","lda:l","dataTypeTau:u","tau:p","computeType:u",["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnGesvd 4757 {"Queued":true,"Work":true,"Waits":true,"Usual":-24,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobu:c","jobvt:c","m:l","n:l","dataTypeA:u","A:p","lda:l","dataTypeS:u","S:p","dataTypeU:u","U:p","ldu:l","dataTypeVT:u","VT:p","ldvt:l","computeType:u","pBuffer:p","workspaceInBytes:l","info:p"]}
+cusolverDnGesvd_bufferSize 4718 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobu:c","jobvt:c","m:l","n:l","dataTypeA:u","A:p","lda:l","dataTypeS:u","S:p","dataTypeU:u","U:p","ldu:l","dataTypeVT:u","VT:p","ldvt:l","computeType:u",["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnGetDeterministicMode 0 {"Get":true,"Params":[["handle:o",{"Kind":96}],["mode:p",{"Field":"determinism","Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnGetEmulationStrategy 0 {"Get":true,"Params":[["handle:o",{"Kind":96}],["strategy:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnGetMathMode 0 {"Get":true,"Params":[["handle:o",{"Kind":96}],["mode:p",{"Field":"mathMode","Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnGetStream 0 {"Get":true,"Params":[["handle:o",{"Kind":96}],["streamId:p",{"Uses":[{"Op":7,"Size":8,"Kind":2}]}]]}
+cusolverDnGetrf 4735 {"Queued":true,"Work":true,"Waits":true,"Usual":-23,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"m:l","n:l","dataTypeA:u","A:p","lda:l","ipiv:p","computeType:u","pBuffer:p","workspaceInBytes:l","info:p"]}
+cusolverDnGetrf_bufferSize 4714 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"m:l","n:l","dataTypeA:u","A:p","lda:l","computeType:u",["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnGetrs 4739 {"Queued":true,"Work":true,"Usual":-25,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"trans:u","n:l","nrhs:l","dataTypeA:u","A:p","lda:l","ipiv:p","dataTypeB:u","B:p","ldb:l","info:p"]}
+cusolverDnIRSInfosCreate 4870 {"Queued":true,"Params":[["infos_ptr:p",{"Uses":[{"Op":9,"Size":8,"Kind":101}]}]]}
+cusolverDnIRSInfosDestroy 4871 {"Queued":true,"Params":[["infos:o",{"Kind":101,"Gone":true}]]}
+cusolverDnIRSInfosGetMaxIters 4873 {"Params":[["infos:o",{"Kind":101}],["maxiters:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnIRSInfosGetNiters 4874 {"Params":[["infos:o",{"Kind":101}],["niters:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnIRSInfosGetOuterNiters 4875 {"Params":[["infos:o",{"Kind":101}],["outer_niters:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnIRSInfosGetResidualHistory 0 {"Refusal":"it points into the library's own memory on the server"}
+cusolverDnIRSInfosRequestResidual 4872 {"Queued":true,"Set":true,"Params":[["infos:o",{"Kind":101}]]}
+cusolverDnIRSParamsCreate 4850 {"Queued":true,"Params":[["params_ptr:p",{"Uses":[{"Op":9,"Size":8,"Kind":100}]}]]}
+cusolverDnIRSParamsDestroy 4851 {"Params":[["params:o",{"Kind":100,"Gone":true}]]}
+cusolverDnIRSParamsDisableFallback 4861 {"Queued":true,"Set":true,"Params":[["params:o",{"Kind":100}]]}
+cusolverDnIRSParamsEnableFallback 4860 {"Queued":true,"Set":true,"Params":[["params:o",{"Kind":100}]]}
+cusolverDnIRSParamsGetMaxIters 4862 {"Get":true,"Params":[["params:o",{"Kind":100}],["maxiters:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnIRSParamsSetMaxIters 4854 {"Queued":true,"Set":true,"Params":[["params:o",{"Kind":100}],"maxiters:i"]}
+cusolverDnIRSParamsSetMaxItersInner 4859 {"Queued":true,"Set":true,"Usual":-26,"Params":[["params:o",{"Kind":100}],"maxiters_inner:i"]}
+cusolverDnIRSParamsSetRefinementSolver 4855 {"Queued":true,"Set":true,"Params":[["params:o",{"Kind":100}],"refinement_solver:u"]}
+cusolverDnIRSParamsSetSolverLowestPrecision 4858 {"Queued":true,"Set":true,"Params":[["params:o",{"Kind":100}],"solver_lowest_precision:u"]}
+cusolverDnIRSParamsSetSolverMainPrecision 4857 {"Queued":true,"Set":true,"Params":[["params:o",{"Kind":100}],"solver_main_precision:u"]}
+cusolverDnIRSParamsSetSolverPrecisions 4856 {"Queued":true,"Set":true,"Params":[["params:o",{"Kind":100}],"solver_main_precision:u","solver_lowest_precision:u"]}
+cusolverDnIRSParamsSetTol 4852 {"Queued":true,"Set":true,"Params":[["params:o",{"Kind":100}],"val:d"]}
+cusolverDnIRSParamsSetTolInner 4853 {"Queued":true,"Set":true,"Params":[["params:o",{"Kind":100}],"val:d"]}
+cusolverDnIRSXgels 4845 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],["gels_irs_params:o",{"Kind":100}],["gels_irs_infos:o",{"Kind":101}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["niters:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnIRSXgels_bufferSize 4843 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":100}],"m:i","n:i","nrhs:i",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnIRSXgesv 4844 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],["gesv_irs_params:o",{"Kind":100}],["gesv_irs_infos:o",{"Kind":101}],"n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["niters:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnIRSXgesv_bufferSize 4842 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":100}],"n:i","nrhs:i",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnPotrf 4731 {"Queued":true,"Work":true,"Waits":true,"Usual":-27,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"uplo:u","n:l","dataTypeA:u","A:p","lda:l","computeType:u","pBuffer:p","workspaceInBytes:l","info:p"]}
+cusolverDnPotrf_bufferSize 4713 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"uplo:u","n:l","dataTypeA:u","A:p","lda:l","computeType:u",["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnPotrs 4733 {"Queued":true,"Work":true,"Usual":-28,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"uplo:u","n:l","nrhs:l","dataTypeA:u","A:p","lda:l","dataTypeB:u","B:p","ldb:l","info:p"]}
+cusolverDnSBgels 4811 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnSBgels_bufferSize 4775 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnSBgesv 4810 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnSBgesv_bufferSize 4774 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnSHgels 4809 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnSHgels_bufferSize 4773 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnSHgesv 4808 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnSHgesv_bufferSize 4772 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnSSgels 4807 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnSSgels_bufferSize 4771 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnSSgesv 4806 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnSSgesv_bufferSize 4770 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnSXgels 4813 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnSXgels_bufferSize 4777 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnSXgesv 4812 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnSXgesv_bufferSize 4776 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnSaxpyHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSetAdvOptions 4322 {"Queued":true,"Set":true,"Key":-29,"Usual":-30,"Params":[["params:o",{"Kind":97}],"function:u","algo:u"]}
+cusolverDnSetDeterministicMode 4305 {"Queued":true,"Set":true,"Checks":[{"Holds":-31,"Otherwise":3}],"Params":[["handle:o",{"Kind":96}],["mode:u",{"Field":"determinism"}]]}
+cusolverDnSetEmulationStrategy 4307 {"Queued":true,"Set":true,"Usual":-32,"Params":[["handle:o",{"Kind":96}],"strategy:u"]}
+cusolverDnSetMathMode 4306 {"Queued":true,"Set":true,"Usual":-31,"Params":[["handle:o",{"Kind":96}],["mode:u",{"Field":"mathMode"}]]}
+cusolverDnSetStream 4304 {"Queued":true,"Set":true,"Params":[["handle:o",{"Kind":96}],"streamId:s"]}
+cusolverDnSeyeBatch 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSgebrd 4540 {"Queued":true,"Work":true,"Usual":-1,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i","D:p","E:p","TAUQ:p","TAUP:p","Work:p","Lwork:i","devInfo:p"]}
+cusolverDnSgebrd_bufferSize 4357 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i",["Lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSgehrd 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSgehrd_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSgelqfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSgemmHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSgeqlfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSgeqrf 4495 {"Queued":true,"Work":true,"Usual":-2,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i","TAU:p","Workspace:p","Lwork:i","devInfo:p"]}
+cusolverDnSgeqrfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSgeqrf_ApI 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSgeqrf_ApI_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSgeqrf_bufferSize 4354 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSgercond 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSgercond_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSgesvd 4610 {"Queued":true,"Work":true,"Waits":true,"Usual":-3,"Params":[["handle:o",{"Kind":96}],"jobu:c","jobvt:c","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","VT:p","ldvt:i","work:p","lwork:i","rwork:p","info:p"]}
+cusolverDnSgesvd_bufferSize 4434 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSgesvdaStridedBatched 4622 {"Queued":true,"Work":true,"Waits":true,"Usual":-5,"Params":[["handle:o",{"Kind":96}],"jobz:u","rank:i","m:i","n:i","d_A:p","lda:i","strideA:l","d_S:p","strideS:l","d_U:p","ldu:i","strideU:l","d_V:p","ldv:i","strideV:l","d_work:p","lwork:i","d_info:p",["h_R_nrmF:p",{"Uses":[{"Op":7,"Size":8,"Length":1,"When":-4}]}],"batchSize:i"]}
+cusolverDnSgesvdaStridedBatched_bufferSize 4437 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","rank:i","m:i","n:i","d_A:p","lda:i","strideA:l","d_S:p","strideS:l","d_U:p","ldu:i","strideU:l","d_V:p","ldv:i","strideV:l",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],"batchSize:i"]}
+cusolverDnSgesvdj 4614 {"Queued":true,"Work":true,"Waits":true,"Usual":-6,"Params":[["handle:o",{"Kind":96}],"jobz:u","econ:i","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","V:p","ldv:i","work:p","lwork:i","info:p",["params:o",{"Kind":99}]]}
+cusolverDnSgesvdjBatched 4618 {"Queued":true,"Work":true,"Waits":true,"Usual":-7,"Params":[["handle:o",{"Kind":96}],"jobz:u","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","V:p","ldv:i","work:p","lwork:i","info:p",["params:o",{"Kind":99}],"batchSize:i"]}
+cusolverDnSgesvdjBatched_bufferSize 4436 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","V:p","ldv:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":99}],"batchSize:i"]}
+cusolverDnSgesvdj_bufferSize 4435 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","econ:i","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","V:p","ldv:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":99}]]}
+cusolverDnSgetrf 4494 {"Queued":true,"Work":true,"Usual":-2,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i","Workspace:p","devIpiv:p","devInfo:p"]}
+cusolverDnSgetrf_bufferSize 4353 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i",["Lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSgetrs 4502 {"Queued":true,"Work":true,"Usual":-8,"Params":[["handle:o",{"Kind":96}],"trans:u","n:i","nrhs:i","A:p","lda:i","devIpiv:p","B:p","ldb:i","devInfo:p"]}
+cusolverDnSlacpyHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSlamchHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSlange 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSlangeHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSlange_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSlansyHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSlantrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSlarfgHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSlarft 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSlarft_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSlarnvHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSlascl 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSlasetHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSlaswp 4506 {"Queued":true,"Work":true,"Usual":-13,"Params":[["handle:o",{"Kind":96}],"n:i","A:p","lda:i","k1:i","k2:i","devIpiv:p","incx:i"]}
+cusolverDnSlauum 4472 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","work:p","lwork:i","devInfo:p"]}
+cusolverDnSlauumHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSlauum_bufferSize 4352 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSnrm2Host 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSorgbr 4544 {"Queued":true,"Work":true,"Usual":-17,"Params":[["handle:o",{"Kind":96}],"side:u","m:i","n:i","k:i","A:p","lda:i","tau:p","work:p","lwork:i","info:p"]}
+cusolverDnSorgbrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSorgbr_bufferSize 4384 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"side:u","m:i","n:i","k:i","A:p","lda:i","tau:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSorghrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSorglqHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSorgqr 4518 {"Queued":true,"Work":true,"Usual":-18,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","k:i","A:p","lda:i","tau:p","work:p","lwork:i","info:p"]}
+cusolverDnSorgqr_ApI 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSorgqr_ApI_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSorgqr_bufferSize 4382 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","k:i","A:p","lda:i","tau:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSorgtr 4552 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","tau:p","work:p","lwork:i","info:p"]}
+cusolverDnSorgtrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSorgtr_bufferSize 4385 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","tau:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSormqr 4522 {"Queued":true,"Work":true,"Usual":-21,"Params":[["handle:o",{"Kind":96}],"side:u","trans:u","m:i","n:i","k:i","A:p","lda:i","tau:p","C:p","ldc:i","work:p","lwork:i","devInfo:p"]}
+cusolverDnSormqrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSormqr_bufferSize 4383 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"side:u","trans:u","m:i","n:i","k:i","A:p","lda:i","tau:p","C:p","ldc:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSormtr 4556 {"Queued":true,"Work":true,"Usual":-22,"Params":[["handle:o",{"Kind":96}],"side:u","uplo:u","trans:u","m:i","n:i","A:p","lda:i","tau:p","C:p","ldc:i","work:p","lwork:i","info:p"]}
+cusolverDnSormtrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSormtr_bufferSize 4386 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"side:u","uplo:u","trans:u","m:i","n:i","A:p","lda:i","tau:p","C:p","ldc:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSpolar 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSpolar_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSpotrf 4470 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","Workspace:p","Lwork:i","devInfo:p"]}
+cusolverDnSpotrfBatched 4486 {"Queued":true,"Work":true,"Usual":-14,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","Aarray:p","lda:i","infoArray:p","batchSize:i"]}
+cusolverDnSpotrfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSpotrf_bufferSize 4350 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i",["Lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSpotri 4471 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","work:p","lwork:i","devInfo:p"]}
+cusolverDnSpotriHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSpotri_bufferSize 4351 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSpotrs 4482 {"Queued":true,"Work":true,"Usual":-15,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","nrhs:i","A:p","lda:i","B:p","ldb:i","devInfo:p"]}
+cusolverDnSpotrsBatched 4490 {"Queued":true,"Work":true,"Usual":-16,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","nrhs:i","A:p","lda:i","B:p","ldb:i","d_info:p","batchSize:i"]}
+cusolverDnSpotrsHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSscalHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSsteqrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSsterfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSsyevd 4570 {"Queued":true,"Work":true,"Waits":true,"Usual":-9,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p","work:p","lwork:i","info:p"]}
+cusolverDnSsyevd_bufferSize 4403 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSsyevdx 4590 {"Work":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","range:u","uplo:u","n:i","A:p","lda:i","vl:f","vu:f","il:i","iu:i",["meig:p",{"Uses":[{"Op":7,"Size":4}]}],"W:p","work:p","lwork:i","info:p"]}
+cusolverDnSsyevdx_bufferSize 4404 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","range:u","uplo:u","n:i","A:p","lda:i","vl:f","vu:f","il:i","iu:i",["meig:p",{"Uses":[{"Op":7,"Size":4}]}],"W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSsyevj 4571 {"Queued":true,"Work":true,"Waits":true,"Usual":-9,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p","work:p","lwork:i","info:p",["params:o",{"Kind":98}]]}
+cusolverDnSsyevjBatched 4578 {"Queued":true,"Work":true,"Waits":true,"Usual":-10,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p","work:p","lwork:i","info:p",["params:o",{"Kind":98}],"batchSize:i"]}
+cusolverDnSsyevjBatched_bufferSize 4406 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":98}],"batchSize:i"]}
+cusolverDnSsyevj_bufferSize 4405 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":98}]]}
+cusolverDnSsygst 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSsygst2 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSsygst2_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSsygst_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSsygvd 4582 {"Queued":true,"Work":true,"Waits":true,"Usual":-11,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","W:p","work:p","lwork:i","info:p"]}
+cusolverDnSsygvd_bufferSize 4407 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSsygvdx 4591 {"Work":true,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","range:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","vl:f","vu:f","il:i","iu:i",["meig:p",{"Uses":[{"Op":7,"Size":4}]}],"W:p","work:p","lwork:i","info:p"]}
+cusolverDnSsygvdx_bufferSize 4408 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","range:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","vl:f","vu:f","il:i","iu:i",["meig:p",{"Uses":[{"Op":7,"Size":4}]}],"W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSsygvj 4583 {"Queued":true,"Work":true,"Waits":true,"Usual":-11,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","W:p","work:p","lwork:i","info:p",["params:o",{"Kind":98}]]}
+cusolverDnSsygvj_bufferSize 4409 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":98}]]}
+cusolverDnSsymv 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSsymv_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSsytrd 4548 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","d:p","e:p","tau:p","work:p","lwork:i","info:p"]}
+cusolverDnSsytrd_bufferSize 4402 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","d:p","e:p","tau:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSsytrf 4510 {"Queued":true,"Work":true,"Waits":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","ipiv:p","work:p","lwork:i","info:p"]}
+cusolverDnSsytrf_bufferSize 4355 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","A:p","lda:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSsytri 4511 {"Queued":true,"Work":true,"Waits":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","ipiv:p","work:p","lwork:i","info:p"]}
+cusolverDnSsytriHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSsytri_bufferSize 4356 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","ipiv:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnSsytrsHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnStrtriHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnSyevd 4751 {"Queued":true,"Work":true,"Waits":true,"Usual":-33,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobz:u","uplo:u","n:l","dataTypeA:u","A:p","lda:l","dataTypeW:u","W:p","computeType:u","pBuffer:p","workspaceInBytes:l","info:p"]}
+cusolverDnSyevd_bufferSize 4716 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobz:u","uplo:u","n:l","dataTypeA:u","A:p","lda:l","dataTypeW:u","W:p","computeType:u",["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnSyevdx 4754 {"Work":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobz:u","range:u","uplo:u","n:l","dataTypeA:u","A:p","lda:l",["vl:p",{"Uses":[{"Op":6,"Size":1,"Length":2}]}],["vu:p",{"Uses":[{"Op":6,"Size":1,"Length":2}]}],"il:l","iu:l",["meig64:p",{"Uses":[{"Op":7,"Size":8}]}],"dataTypeW:u","W:p","computeType:u","pBuffer:p","workspaceInBytes:l","info:p"]}
+cusolverDnSyevdx_bufferSize 4717 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobz:u","range:u","uplo:u","n:l","dataTypeA:u","A:p","lda:l",["vl:p",{"Uses":[{"Op":6,"Size":1,"Length":2}]}],["vu:p",{"Uses":[{"Op":6,"Size":1,"Length":2}]}],"il:l","iu:l",["h_meig:p",{"Uses":[{"Op":7,"Size":8}]}],"dataTypeW:u","W:p","computeType:u",["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnXfillRandNormalOnDevice 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnXfillRandNormalOnHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnXgeev 4755 {"Queued":true,"Work":true,"Waits":true,"Usual":-34,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobvl:u","jobvr:u","n:l","dataTypeA:u","A:p","lda:l","dataTypeW:u","W:p","dataTypeVL:u","VL:p","ldvl:l","dataTypeVR:u","VR:p","ldvr:l","computeType:u","bufferOnDevice:p","workspaceInBytesOnDevice:l",["bufferOnHost:p",{"Uses":[{"Scratch":true,"Size":1,"Length":3}]}],"workspaceInBytesOnHost:l","info:p"]}
+cusolverDnXgeev_bufferSize 4707 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobvl:u","jobvr:u","n:l","dataTypeA:u","A:p","lda:l","dataTypeW:u","W:p","dataTypeVL:u","VL:p","ldvl:l","dataTypeVR:u","VR:p","ldvr:l","computeType:u",["workspaceInBytesOnDevice:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytesOnHost:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnXgeqrf 4736 {"Queued":true,"Work":true,"Waits":true,"Usual":-23,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"m:l","n:l","dataTypeA:u","A:p","lda:l","dataTypeTau:u","tau:p","computeType:u","bufferOnDevice:p","workspaceInBytesOnDevice:l",["bufferOnHost:p",{"Uses":[{"Scratch":true,"Size":1,"Length":4}]}],"workspaceInBytesOnHost:l","info:p"]}
+cusolverDnXgeqrf_bufferSize 4702 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"m:l","n:l","dataTypeA:u","A:p","lda:l","dataTypeTau:u","tau:p","computeType:u",["workspaceInBytesOnDevice:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytesOnHost:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnXgesvd 4756 {"Queued":true,"Work":true,"Waits":true,"Usual":-24,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobu:c","jobvt:c","m:l","n:l","dataTypeA:u","A:p","lda:l","dataTypeS:u","S:p","dataTypeU:u","U:p","ldu:l","dataTypeVT:u","VT:p","ldvt:l","computeType:u","bufferOnDevice:p","workspaceInBytesOnDevice:l",["bufferOnHost:p",{"Uses":[{"Scratch":true,"Size":1,"Length":5}]}],"workspaceInBytesOnHost:l","info:p"]}
+cusolverDnXgesvd_bufferSize 4708 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobu:c","jobvt:c","m:l","n:l","dataTypeA:u","A:p","lda:l","dataTypeS:u","S:p","dataTypeU:u","U:p","ldu:l","dataTypeVT:u","VT:p","ldvt:l","computeType:u",["workspaceInBytesOnDevice:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytesOnHost:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnXgesvdjGetResidual 4341 {"Waits":true,"Params":[["handle:o",{"Kind":96}],["info:o",{"Kind":99}],["residual:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnXgesvdjGetSweeps 4343 {"Waits":true,"Params":[["handle:o",{"Kind":96}],["info:o",{"Kind":99}],["executed_sweeps:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnXgesvdjSetMaxSweeps 4338 {"Queued":true,"Set":true,"Params":[["info:o",{"Kind":99}],"max_sweeps:i"]}
+cusolverDnXgesvdjSetSortEig 4339 {"Queued":true,"Set":true,"Params":[["info:o",{"Kind":99}],"sort_svd:i"]}
+cusolverDnXgesvdjSetTolerance 4337 {"Queued":true,"Set":true,"Params":[["info:o",{"Kind":99}],"tolerance:d"]}
+cusolverDnXgesvdp 4758 {"Work":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobz:u","econ:i","m:l","n:l","dataTypeA:u","A:p","lda:l","dataTypeS:u","S:p","dataTypeU:u","U:p","ldu:l","dataTypeV:u","V:p","ldv:l","computeType:u","bufferOnDevice:p","workspaceInBytesOnDevice:l",["bufferOnHost:p",{"Uses":[{"Scratch":true,"Size":1,"Length":5}]}],"workspaceInBytesOnHost:l","d_info:p",["h_err_sigma:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnXgesvdp_bufferSize 4709 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobz:u","econ:i","m:l","n:l","dataTypeA:u","A:p","lda:l","dataTypeS:u","S:p","dataTypeU:u","U:p","ldu:l","dataTypeV:u","V:p","ldv:l","computeType:u",["workspaceInBytesOnDevice:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytesOnHost:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnXgesvdr 4759 {"Work":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobu:c","jobv:c","m:l","n:l","k:l","p:l","niters:l","dataTypeA:u","A:p","lda:l","dataTypeSrand:u","Srand:p","dataTypeUrand:u","Urand:p","ldUrand:l","dataTypeVrand:u","Vrand:p","ldVrand:l","computeType:u","bufferOnDevice:p","workspaceInBytesOnDevice:l",["bufferOnHost:p",{"Uses":[{"Scratch":true,"Size":1,"Length":6}]}],"workspaceInBytesOnHost:l","d_info:p"]}
+cusolverDnXgesvdr_bufferSize 4710 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobu:c","jobv:c","m:l","n:l","k:l","p:l","niters:l","dataTypeA:u","A:p","lda:l","dataTypeSrand:u","Srand:p","dataTypeUrand:u","Urand:p","ldUrand:l","dataTypeVrand:u","Vrand:p","ldVrand:l","computeType:u",["workspaceInBytesOnDevice:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytesOnHost:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnXgetrf 4734 {"Queued":true,"Work":true,"Waits":true,"Usual":-23,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"m:l","n:l","dataTypeA:u","A:p","lda:l","ipiv:p","computeType:u","bufferOnDevice:p","workspaceInBytesOnDevice:l",["bufferOnHost:p",{"Uses":[{"Scratch":true,"Size":1,"Length":7}]}],"workspaceInBytesOnHost:l","info:p"]}
+cusolverDnXgetrf_bufferSize 4701 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"m:l","n:l","dataTypeA:u","A:p","lda:l","computeType:u",["workspaceInBytesOnDevice:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytesOnHost:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnXgetrs 4738 {"Queued":true,"Work":true,"Usual":-25,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"trans:u","n:l","nrhs:l","dataTypeA:u","A:p","lda:l","ipiv:p","dataTypeB:u","B:p","ldb:l","info:p"]}
+cusolverDnXlansy 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnXlansy_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnXlarft 4742 {"Queued":true,"Work":true,"Waits":true,"Usual":-35,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"direct:u","storev:u","n:l","k:l","dataTypeV:u","V:p","ldv:l","dataTypeTau:u","tau:p","dataTypeT:u","T:p","ldt:l","computeType:u","bufferOnDevice:p","workspaceInBytesOnDevice:l",["bufferOnHost:p",{"Uses":[{"Scratch":true,"Size":1,"Length":8}]}],"workspaceInBytesOnHost:l"]}
+cusolverDnXlarft_bufferSize 4703 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"direct:u","storev:u","n:l","k:l","dataTypeV:u","V:p","ldv:l","dataTypeTau:u","tau:p","dataTypeT:u","T:p","ldt:l","computeType:u",["workspaceInBytesOnDevice:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytesOnHost:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnXpotrf 4730 {"Queued":true,"Work":true,"Waits":true,"Usual":-27,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"uplo:u","n:l","dataTypeA:u","A:p","lda:l","computeType:u","bufferOnDevice:p","workspaceInBytesOnDevice:l",["bufferOnHost:p",{"Uses":[{"Scratch":true,"Size":1,"Length":9}]}],"workspaceInBytesOnHost:l","info:p"]}
+cusolverDnXpotrf_bufferSize 4700 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"uplo:u","n:l","dataTypeA:u","A:p","lda:l","computeType:u",["workspaceInBytesOnDevice:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytesOnHost:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnXpotrs 4732 {"Queued":true,"Work":true,"Usual":-28,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"uplo:u","n:l","nrhs:l","dataTypeA:u","A:p","lda:l","dataTypeB:u","B:p","ldb:l","info:p"]}
+cusolverDnXsyevBatched 4752 {"Queued":true,"Work":true,"Waits":true,"Usual":-36,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobz:u","uplo:u","n:l","dataTypeA:u","A:p","lda:l","dataTypeW:u","W:p","computeType:u","bufferOnDevice:p","workspaceInBytesOnDevice:l",["bufferOnHost:p",{"Uses":[{"Scratch":true,"Size":1,"Length":10}]}],"workspaceInBytesOnHost:l","info:p","batchSize:l"]}
+cusolverDnXsyevBatched_bufferSize 4706 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobz:u","uplo:u","n:l","dataTypeA:u","A:p","lda:l","dataTypeW:u","W:p","computeType:u",["workspaceInBytesOnDevice:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytesOnHost:p",{"Uses":[{"Op":7,"Size":8}]}],"batchSize:l"]}
+cusolverDnXsyevd 4750 {"Queued":true,"Work":true,"Waits":true,"Usual":-33,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobz:u","uplo:u","n:l","dataTypeA:u","A:p","lda:l","dataTypeW:u","W:p","computeType:u","bufferOnDevice:p","workspaceInBytesOnDevice:l",["bufferOnHost:p",{"Uses":[{"Scratch":true,"Size":1,"Length":10}]}],"workspaceInBytesOnHost:l","info:p"]}
+cusolverDnXsyevd_bufferSize 4704 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobz:u","uplo:u","n:l","dataTypeA:u","A:p","lda:l","dataTypeW:u","W:p","computeType:u",["workspaceInBytesOnDevice:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytesOnHost:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnXsyevdx 4753 {"Work":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobz:u","range:u","uplo:u","n:l","dataTypeA:u","A:p","lda:l",["vl:p",{"Uses":[{"Op":6,"Size":1,"Length":2}]}],["vu:p",{"Uses":[{"Op":6,"Size":1,"Length":2}]}],"il:l","iu:l",["meig64:p",{"Uses":[{"Op":7,"Size":8}]}],"dataTypeW:u","W:p","computeType:u","bufferOnDevice:p","workspaceInBytesOnDevice:l",["bufferOnHost:p",{"Uses":[{"Scratch":true,"Size":1,"Length":3}]}],"workspaceInBytesOnHost:l","info:p"]}
+cusolverDnXsyevdx_bufferSize 4705 {"Cached":true,"Params":[["handle:o",{"Kind":96}],["params:o",{"Kind":97,"Optional":true}],"jobz:u","range:u","uplo:u","n:l","dataTypeA:u","A:p","lda:l",["vl:p",{"Uses":[{"Op":6,"Size":1,"Length":2}]}],["vu:p",{"Uses":[{"Op":6,"Size":1,"Length":2}]}],"il:l","iu:l",["h_meig:p",{"Uses":[{"Op":7,"Size":8}]}],"dataTypeW:u","W:p","computeType:u",["workspaceInBytesOnDevice:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytesOnHost:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnXsyevjGetResidual 4340 {"Waits":true,"Params":[["handle:o",{"Kind":96}],["info:o",{"Kind":98}],["residual:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnXsyevjGetSweeps 4342 {"Waits":true,"Params":[["handle:o",{"Kind":96}],["info:o",{"Kind":98}],["executed_sweeps:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnXsyevjSetMaxSweeps 4335 {"Queued":true,"Set":true,"Params":[["info:o",{"Kind":98}],"max_sweeps:i"]}
+cusolverDnXsyevjSetSortEig 4336 {"Queued":true,"Set":true,"Params":[["info:o",{"Kind":98}],"sort_eig:i"]}
+cusolverDnXsyevjSetTolerance 4334 {"Queued":true,"Set":true,"Params":[["info:o",{"Kind":98}],"tolerance:d"]}
+cusolverDnXsytrs 4740 {"Queued":true,"Work":true,"Waits":true,"Usual":-37,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:l","nrhs:l","dataTypeA:u","A:p","lda:l","ipiv:p","dataTypeB:u","B:p","ldb:l","bufferOnDevice:p","workspaceInBytesOnDevice:l",["bufferOnHost:p",{"Uses":[{"Scratch":true,"Size":1,"Length":10}]}],"workspaceInBytesOnHost:l","info:p"]}
+cusolverDnXsytrs_bufferSize 4711 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:l","nrhs:l","dataTypeA:u","A:p","lda:l","ipiv:p","dataTypeB:u","B:p","ldb:l",["workspaceInBytesOnDevice:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytesOnHost:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnXtrtri 4741 {"Queued":true,"Work":true,"Waits":true,"Usual":-38,"Params":[["handle:o",{"Kind":96}],"uplo:u","diag:u","n:l","dataTypeA:u","A:p","lda:l","bufferOnDevice:p","workspaceInBytesOnDevice:l",["bufferOnHost:p",{"Uses":[{"Scratch":true,"Size":1,"Length":11}]}],"workspaceInBytesOnHost:l","devInfo:p"]}
+cusolverDnXtrtri_bufferSize 4712 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","diag:u","n:l","dataTypeA:u","A:p","lda:l",["workspaceInBytesOnDevice:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytesOnHost:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnZCgels 4835 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnZCgels_bufferSize 4799 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnZCgesv 4834 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnZCgesv_bufferSize 4798 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnZEgels 4839 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnZEgels_bufferSize 4803 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnZEgesv 4838 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnZEgesv_bufferSize 4802 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnZKgels 4837 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnZKgels_bufferSize 4801 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnZKgesv 4836 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnZKgesv_bufferSize 4800 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnZYgels 4841 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnZYgels_bufferSize 4805 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnZYgesv 4840 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnZYgesv_bufferSize 4804 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnZZgels 4833 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnZZgels_bufferSize 4797 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","nrhs:i","dA:p","ldda:i","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnZZgesv 4832 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p","lwork_bytes:l",["iter:p",{"Uses":[{"Op":7,"Size":4}]}],"d_info:p"]}
+cusolverDnZZgesv_bufferSize 4796 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","nrhs:i","dA:p","ldda:i","dipiv:p","dB:p","lddb:i","dX:p","lddx:i","dWorkspace:p",["lwork_bytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverDnZaxpyHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZdscalHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZeyeBatch 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZgebrd 4543 {"Queued":true,"Work":true,"Usual":-1,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i","D:p","E:p","TAUQ:p","TAUP:p","Work:p","Lwork:i","devInfo:p"]}
+cusolverDnZgebrd_bufferSize 4381 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i",["Lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnZgehrd 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZgehrd_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZgelqfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZgemmHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZgeqlfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZgeqrf 4501 {"Queued":true,"Work":true,"Usual":-2,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i","TAU:p","Workspace:p","Lwork:i","devInfo:p"]}
+cusolverDnZgeqrfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZgeqrf_ApI 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZgeqrf_ApI_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZgeqrf_bufferSize 4378 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnZgercond 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZgercond_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZgesvd 4613 {"Queued":true,"Work":true,"Waits":true,"Usual":-3,"Params":[["handle:o",{"Kind":96}],"jobu:c","jobvt:c","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","VT:p","ldvt:i","work:p","lwork:i","rwork:p","info:p"]}
+cusolverDnZgesvd_bufferSize 4446 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnZgesvdaStridedBatched 4625 {"Queued":true,"Work":true,"Waits":true,"Usual":-5,"Params":[["handle:o",{"Kind":96}],"jobz:u","rank:i","m:i","n:i","d_A:p","lda:i","strideA:l","d_S:p","strideS:l","d_U:p","ldu:i","strideU:l","d_V:p","ldv:i","strideV:l","d_work:p","lwork:i","d_info:p",["h_R_nrmF:p",{"Uses":[{"Op":7,"Size":8,"Length":1,"When":-4}]}],"batchSize:i"]}
+cusolverDnZgesvdaStridedBatched_bufferSize 4449 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","rank:i","m:i","n:i","d_A:p","lda:i","strideA:l","d_S:p","strideS:l","d_U:p","ldu:i","strideU:l","d_V:p","ldv:i","strideV:l",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],"batchSize:i"]}
+cusolverDnZgesvdj 4617 {"Queued":true,"Work":true,"Waits":true,"Usual":-6,"Params":[["handle:o",{"Kind":96}],"jobz:u","econ:i","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","V:p","ldv:i","work:p","lwork:i","info:p",["params:o",{"Kind":99}]]}
+cusolverDnZgesvdjBatched 4621 {"Queued":true,"Work":true,"Waits":true,"Usual":-7,"Params":[["handle:o",{"Kind":96}],"jobz:u","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","V:p","ldv:i","work:p","lwork:i","info:p",["params:o",{"Kind":99}],"batchSize:i"]}
+cusolverDnZgesvdjBatched_bufferSize 4448 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","V:p","ldv:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":99}],"batchSize:i"]}
+cusolverDnZgesvdj_bufferSize 4447 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","econ:i","m:i","n:i","A:p","lda:i","S:p","U:p","ldu:i","V:p","ldv:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":99}]]}
+cusolverDnZgetrf 4500 {"Queued":true,"Work":true,"Usual":-2,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i","Workspace:p","devIpiv:p","devInfo:p"]}
+cusolverDnZgetrf_bufferSize 4377 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","A:p","lda:i",["Lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnZgetrs 4505 {"Queued":true,"Work":true,"Usual":-8,"Params":[["handle:o",{"Kind":96}],"trans:u","n:i","nrhs:i","A:p","lda:i","devIpiv:p","B:p","ldb:i","devInfo:p"]}
+cusolverDnZheevd 4576 {"Queued":true,"Work":true,"Waits":true,"Usual":-9,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p","work:p","lwork:i","info:p"]}
+cusolverDnZheevd_bufferSize 4427 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnZheevdx 4596 {"Work":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","range:u","uplo:u","n:i","A:p","lda:i","vl:d","vu:d","il:i","iu:i",["meig:p",{"Uses":[{"Op":7,"Size":4}]}],"W:p","work:p","lwork:i","info:p"]}
+cusolverDnZheevdx_bufferSize 4428 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","range:u","uplo:u","n:i","A:p","lda:i","vl:d","vu:d","il:i","iu:i",["meig:p",{"Uses":[{"Op":7,"Size":4}]}],"W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnZheevj 4577 {"Queued":true,"Work":true,"Waits":true,"Usual":-9,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p","work:p","lwork:i","info:p",["params:o",{"Kind":98}]]}
+cusolverDnZheevjBatched 4581 {"Queued":true,"Work":true,"Waits":true,"Usual":-10,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p","work:p","lwork:i","info:p",["params:o",{"Kind":98}],"batchSize:i"]}
+cusolverDnZheevjBatched_bufferSize 4430 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":98}],"batchSize:i"]}
+cusolverDnZheevj_bufferSize 4429 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"jobz:u","uplo:u","n:i","A:p","lda:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":98}]]}
+cusolverDnZhegst 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZhegst2 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZhegst2_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZhegst_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZhegvd 4588 {"Queued":true,"Work":true,"Waits":true,"Usual":-11,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","W:p","work:p","lwork:i","info:p"]}
+cusolverDnZhegvd_bufferSize 4431 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnZhegvdx 4597 {"Work":true,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","range:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","vl:d","vu:d","il:i","iu:i",["meig:p",{"Uses":[{"Op":7,"Size":4}]}],"W:p","work:p","lwork:i","info:p"]}
+cusolverDnZhegvdx_bufferSize 4432 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","range:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","vl:d","vu:d","il:i","iu:i",["meig:p",{"Uses":[{"Op":7,"Size":4}]}],"W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnZhegvj 4589 {"Queued":true,"Work":true,"Waits":true,"Usual":-11,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","W:p","work:p","lwork:i","info:p",["params:o",{"Kind":98}]]}
+cusolverDnZhegvj_bufferSize 4433 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"itype:u","jobz:u","uplo:u","n:i","A:p","lda:i","B:p","ldb:i","W:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}],["params:o",{"Kind":98}]]}
+cusolverDnZhemv 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZhemv_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZhetrd 4551 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","d:p","e:p","tau:p","work:p","lwork:i","info:p"]}
+cusolverDnZhetrd_bufferSize 4426 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","d:p","e:p","tau:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnZlacpyHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZlange 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZlangeHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZlange_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZlanheHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZlantrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZlarfgHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZlarft 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZlarft_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZlarnvHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZlascl 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZlasetHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZlaswp 4509 {"Queued":true,"Work":true,"Usual":-13,"Params":[["handle:o",{"Kind":96}],"n:i","A:p","lda:i","k1:i","k2:i","devIpiv:p","incx:i"]}
+cusolverDnZlauum 4481 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","work:p","lwork:i","devInfo:p"]}
+cusolverDnZlauumHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZlauum_bufferSize 4376 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnZnrm2Host 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZpolar 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZpolar_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZpotrf 4479 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","Workspace:p","Lwork:i","devInfo:p"]}
+cusolverDnZpotrfBatched 4489 {"Queued":true,"Work":true,"Usual":-14,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","Aarray:p","lda:i","infoArray:p","batchSize:i"]}
+cusolverDnZpotrfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZpotrf_bufferSize 4374 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i",["Lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnZpotri 4480 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","work:p","lwork:i","devInfo:p"]}
+cusolverDnZpotriHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZpotri_bufferSize 4375 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnZpotrs 4485 {"Queued":true,"Work":true,"Usual":-15,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","nrhs:i","A:p","lda:i","B:p","ldb:i","devInfo:p"]}
+cusolverDnZpotrsBatched 4493 {"Queued":true,"Work":true,"Usual":-16,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","nrhs:i","A:p","lda:i","B:p","ldb:i","d_info:p","batchSize:i"]}
+cusolverDnZpotrsHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZsytrf 4516 {"Queued":true,"Work":true,"Waits":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","ipiv:p","work:p","lwork:i","info:p"]}
+cusolverDnZsytrf_bufferSize 4379 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"n:i","A:p","lda:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnZsytri 4517 {"Queued":true,"Work":true,"Waits":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","ipiv:p","work:p","lwork:i","info:p"]}
+cusolverDnZsytriHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZsytri_bufferSize 4380 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","ipiv:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnZsytrsHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZtrtriHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZungbr 4547 {"Queued":true,"Work":true,"Usual":-17,"Params":[["handle:o",{"Kind":96}],"side:u","m:i","n:i","k:i","A:p","lda:i","tau:p","work:p","lwork:i","info:p"]}
+cusolverDnZungbrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZungbr_bufferSize 4399 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"side:u","m:i","n:i","k:i","A:p","lda:i","tau:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnZunghrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZunglqHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZungqr 4521 {"Queued":true,"Work":true,"Usual":-18,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","k:i","A:p","lda:i","tau:p","work:p","lwork:i","info:p"]}
+cusolverDnZungqr_ApI 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZungqr_ApI_bufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZungqr_bufferSize 4397 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"m:i","n:i","k:i","A:p","lda:i","tau:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnZungtr 4555 {"Queued":true,"Work":true,"Usual":-12,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","tau:p","work:p","lwork:i","info:p"]}
+cusolverDnZungtrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZungtr_bufferSize 4400 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"uplo:u","n:i","A:p","lda:i","tau:p",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnZunmqr 4525 {"Queued":true,"Work":true,"Usual":-19,"Params":[["handle:o",{"Kind":96}],"side:u","trans:u","m:i","n:i","k:i","A:p","lda:i","tau:p","C:p","ldc:i","work:p","lwork:i","devInfo:p"]}
+cusolverDnZunmqrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZunmqr_bufferSize 4398 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"side:u","trans:u","m:i","n:i","k:i","A:p","lda:i","tau:p","C:p","ldc:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverDnZunmtr 4559 {"Queued":true,"Work":true,"Usual":-20,"Params":[["handle:o",{"Kind":96}],"side:u","uplo:u","trans:u","m:i","n:i","A:p","lda:i","tau:p","C:p","ldc:i","work:p","lwork:i","info:p"]}
+cusolverDnZunmtrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverDnZunmtr_bufferSize 4401 {"Cached":true,"Params":[["handle:o",{"Kind":96}],"side:u","uplo:u","trans:u","m:i","n:i","A:p","lda:i","tau:p","C:p","ldc:i",["lwork:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverGetProperty 4301 {"Cached":true,"Params":["type:u",["value:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverGetVersion 4300 {"Cached":true,"Params":[["version:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverIidentityHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverRfAccessBundledFactorsDevice 5098 {"Work":true,"Params":[["handle:o",{"Kind":108}],["nnzM:p",{"Uses":[{"Op":7,"Size":4}]}],["Mp:p",{"Uses":[{"Op":7,"Size":8}]}],["Mi:p",{"Uses":[{"Op":7,"Size":8}]}],["Mx:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverRfAnalyze 5094 {"Work":true,"Params":[["handle:o",{"Kind":108}]]}
+cusolverRfBatchAnalyze 0 {"Refusal":"rcuda does not forward the batched refactorisation, whose matrices are host arrays of host pointers"}
+cusolverRfBatchRefactor 0 {"Refusal":"rcuda does not forward the batched refactorisation, whose matrices are host arrays of host pointers"}
+cusolverRfBatchResetValues 0 {"Refusal":"rcuda does not forward the batched refactorisation, whose matrices are host arrays of host pointers"}
+cusolverRfBatchSetupHost 0 {"Refusal":"rcuda does not forward the batched refactorisation, whose matrices are host arrays of host pointers"}
+cusolverRfBatchSolve 0 {"Refusal":"rcuda does not forward the batched refactorisation, whose matrices are host arrays of host pointers"}
+cusolverRfBatchZeroPivot 0 {"Refusal":"rcuda does not forward the batched refactorisation, whose matrices are host arrays of host pointers"}
+cusolverRfCreate 5081 {"Queued":true,"Params":[["handle:p",{"Uses":[{"Op":9,"Size":8,"Kind":108}]}]]}
+cusolverRfDestroy 5082 {"Queued":true,"Waits":true,"Params":[["handle:o",{"Kind":108,"Gone":true}]]}
+cusolverRfExtractBundledFactorsHost 0 {"Refusal":"it points into the library's own memory on the server"}
+cusolverRfExtractSplitFactorsHost 0 {"Refusal":"it points into the library's own memory on the server"}
+cusolverRfGetAlgs 5089 {"Get":true,"Params":[["handle:o",{"Kind":108}],["factAlg:p",{"Uses":[{"Op":7,"Size":4}]}],["solveAlg:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverRfGetMatrixFormat 5087 {"Get":true,"Params":[["handle:o",{"Kind":108}],["format:p",{"Uses":[{"Op":7,"Size":4}]}],["diag:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverRfGetNumericBoostReport 5091 {"Params":[["handle:o",{"Kind":108}],["report:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverRfGetNumericProperties 5088 {"Get":true,"Params":[["handle:o",{"Kind":108}],["zero:p",{"Uses":[{"Op":7,"Size":8}]}],["boost:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverRfGetResetValuesFastMode 5090 {"Get":true,"Params":[["handle:o",{"Kind":108}],["fastMode:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverRfRefactor 5095 {"Work":true,"Params":[["handle:o",{"Kind":108}]]}
+cusolverRfResetValues 5096 {"Queued":true,"Work":true,"Waits":true,"Usual":-39,"Params":["n:i","nnzA:i","csrRowPtrA:p","csrColIndA:p","csrValA:p","P:p","Q:p",["handle:o",{"Kind":108}]]}
+cusolverRfSetAlgs 5085 {"Set":true,"Cached":true,"Params":[["handle:o",{"Kind":108}],"factAlg:u","solveAlg:u"]}
+cusolverRfSetMatrixFormat 5083 {"Set":true,"Cached":true,"Params":[["handle:o",{"Kind":108}],"format:u","diag:u"]}
+cusolverRfSetNumericProperties 5084 {"Set":true,"Cached":true,"Params":[["handle:o",{"Kind":108}],"zero:d","boost:d"]}
+cusolverRfSetResetValuesFastMode 5086 {"Set":true,"Cached":true,"Params":[["handle:o",{"Kind":108}],"fastMode:u"]}
+cusolverRfSetupDevice 5093 {"Work":true,"Params":["n:i","nnzA:i","csrRowPtrA:p","csrColIndA:p","csrValA:p","nnzL:i","csrRowPtrL:p","csrColIndL:p","csrValL:p","nnzU:i","csrRowPtrU:p","csrColIndU:p","csrValU:p","P:p","Q:p",["handle:o",{"Kind":108,"Changed":true,"Forgets":["factors"]}]]}
+cusolverRfSetupHost 5092 {"Work":true,"Params":["n:i","nnzA:i",["h_csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":12}]}],["h_csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],["h_csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],"nnzL:i",["h_csrRowPtrL:p",{"Uses":[{"Op":6,"Size":4,"Length":12}]}],["h_csrColIndL:p",{"Uses":[{"Op":6,"Size":4,"Length":14}]}],["h_csrValL:p",{"Uses":[{"Op":6,"Size":8,"Length":14}]}],"nnzU:i",["h_csrRowPtrU:p",{"Uses":[{"Op":6,"Size":4,"Length":12}]}],["h_csrColIndU:p",{"Uses":[{"Op":6,"Size":4,"Length":15}]}],["h_csrValU:p",{"Uses":[{"Op":6,"Size":8,"Length":15}]}],["h_P:p",{"Uses":[{"Op":6,"Size":4,"Length":16}]}],["h_Q:p",{"Uses":[{"Op":6,"Size":4,"Length":16}]}],["handle:o",{"Kind":108,"Changed":true,"Forgets":["factors"]}]]}
+cusolverRfSetupM 0 {"Refusal":"NVIDIA does not document it"}
+cusolverRfSolve 5097 {"Queued":true,"Work":true,"Waits":true,"Usual":-40,"Params":[["handle:o",{"Kind":108}],"P:p","Q:p","nrhs:i","Temp:p","ldt:i","XF:p","ldxf:i"]}
+cusolverSpCcsrbtfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpCcsrcholBufferInfo 4985 {"Work":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p",["info:o",{"Kind":104}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpCcsrcholBufferInfoHost 5060 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["info:o",{"Kind":106}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpCcsrcholDiag 5013 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":104}],"diag:p"]}
+cusolverSpCcsrcholFactor 5011 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p",["info:o",{"Kind":104}],"pBuffer:p"]}
+cusolverSpCcsrcholFactorHost 5061 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["info:o",{"Kind":106}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-41}]}]]}
+cusolverSpCcsrcholSolve 5012 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","b:p","x:p",["info:o",{"Kind":104}],"pBuffer:p"]}
+cusolverSpCcsrcholSolveHost 5063 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i",["b:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],["x:p",{"Uses":[{"Op":7,"Size":8,"Length":13}]}],["info:o",{"Kind":106}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-42}]}]]}
+cusolverSpCcsrcholZeroPivot 4987 {"Work":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":104}],"tol:f",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpCcsrcholZeroPivotHost 5062 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":106}],"tol:f",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpCcsreigsHost 4924 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],"left_bottom_corner:x","right_upper_corner:x",["num_eigs:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpCcsreigvsi 4900 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p","mu0:x","x0:p","maxite:i","eps:f","mu:p","x:p"]}
+cusolverSpCcsreigvsiHost 4920 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],"mu0:x",["x0:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],"maxite:i","tol:f",["mu:p",{"Uses":[{"Op":7,"Size":8}]}],["x:p",{"Uses":[{"Op":7,"Size":8,"Length":13}]}]]}
+cusolverSpCcsrlsqvqrHost 4928 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":19}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":19}]}],["b:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],"tol:f",["rankA:p",{"Uses":[{"Op":7,"Size":4}]}],["x:p",{"Uses":[{"Op":7,"Size":8,"Length":17}]}],["p:p",{"Uses":[{"Op":7,"Size":4,"Length":17}]}],["min_norm:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpCcsrlsvchol 4895 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p","b:p","tol:f","reorder:i","x:p",["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpCcsrlsvcholHost 4915 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],["csrVal:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtr:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColInd:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["b:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],"tol:f","reorder:i",["x:p",{"Uses":[{"Op":7,"Size":8,"Length":13}]}],["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpCcsrlsvluHost 4942 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["b:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],"tol:f","reorder:i",["x:p",{"Uses":[{"Op":7,"Size":8,"Length":13}]}],["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpCcsrlsvqr 4894 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p","b:p","tol:f","reorder:i","x:p",["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpCcsrlsvqrHost 4914 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["b:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],"tol:f","reorder:i",["x:p",{"Uses":[{"Op":7,"Size":8,"Length":13}]}],["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpCcsrluAnalysisHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpCcsrluBufferInfoHost 5064 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["info:o",{"Kind":107}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpCcsrluExtractBTFHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpCcsrluExtractHost 5079 {"Params":[["handle:o",{"Kind":102}],["P:p",{"Uses":[{"Op":7,"Size":4,"Length":-43}]}],["Q:p",{"Uses":[{"Op":7,"Size":4,"Length":-43}]}],["descrL:o",{"Kind":65}],["csrValL:p",{"Uses":[{"Op":7,"Size":8,"Length":-44}]}],["csrRowPtrL:p",{"Uses":[{"Op":7,"Size":4,"Length":-45}]}],["csrColIndL:p",{"Uses":[{"Op":7,"Size":4,"Length":-44}]}],["descrU:o",{"Kind":65}],["csrValU:p",{"Uses":[{"Op":7,"Size":8,"Length":-46}]}],["csrRowPtrU:p",{"Uses":[{"Op":7,"Size":4,"Length":-45}]}],["csrColIndU:p",{"Uses":[{"Op":7,"Size":4,"Length":-46}]}],["info:o",{"Kind":107}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-47}]}]]}
+cusolverSpCcsrluExtractMHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpCcsrluFactorHost 5065 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["info:o",{"Kind":107}],"pivot_threshold:f",["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-41}]}]]}
+cusolverSpCcsrluSolveHost 5067 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i",["b:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],["x:p",{"Uses":[{"Op":7,"Size":8,"Length":13}]}],["info:o",{"Kind":107}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-42}]}]]}
+cusolverSpCcsrluZeroPivotHost 5066 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":107}],"tol:f",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpCcsrlucondHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpCcsrqrBufferInfo 4983 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p",["info:o",{"Kind":103}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpCcsrqrBufferInfoBatched 4984 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p","batchSize:i",["info:o",{"Kind":103}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpCcsrqrBufferInfoHost 5032 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":19}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":19}]}],["info:o",{"Kind":105}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpCcsrqrFactor 5008 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i","b:p","x:p",["info:o",{"Kind":103}],"pBuffer:p"]}
+cusolverSpCcsrqrFactorHost 5034 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["b:p",{"Uses":[{"Op":8,"Size":8,"Length":13}]}],["x:p",{"Uses":[{"Op":7,"Size":8,"Length":17}]}],["info:o",{"Kind":105}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-48}]}]]}
+cusolverSpCcsrqrSetup 5007 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p","mu:x",["info:o",{"Kind":103}]]}
+cusolverSpCcsrqrSetupHost 5033 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":19}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":19}]}],"mu:x",["info:o",{"Kind":105}]]}
+cusolverSpCcsrqrSolve 5009 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","b:p","x:p",["info:o",{"Kind":103}],"pBuffer:p"]}
+cusolverSpCcsrqrSolveHost 5036 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i",["b:p",{"Uses":[{"Op":8,"Size":8,"Length":13}]}],["x:p",{"Uses":[{"Op":7,"Size":8,"Length":17}]}],["info:o",{"Kind":105}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-49}]}]]}
+cusolverSpCcsrqrZeroPivot 4986 {"Work":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":103}],"tol:f",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpCcsrqrZeroPivotHost 5035 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":105}],"tol:f",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpCcsrqrrcond 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpCcsrqrsvBatched 5010 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p","b:p","x:p","batchSize:i",["info:o",{"Kind":103}],"pBuffer:p"]}
+cusolverSpCcsrsubm2denseHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpCcsrzfdHost 4932 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["P:p",{"Uses":[{"Op":7,"Size":4,"Length":13}]}],["numnz:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpCreate 4880 {"Queued":true,"Params":[["handle:p",{"Uses":[{"Op":9,"Size":8,"Kind":102}]}]]}
+cusolverSpCreateCsrcholInfo 4961 {"Queued":true,"Params":[["info:p",{"Uses":[{"Op":9,"Size":8,"Kind":104}]}]]}
+cusolverSpCreateCsrcholInfoHost 4963 {"Queued":true,"Params":[["info:p",{"Uses":[{"Op":9,"Size":8,"Kind":106}]}]]}
+cusolverSpCreateCsrluInfoHost 4964 {"Queued":true,"Params":[["info:p",{"Uses":[{"Op":9,"Size":8,"Kind":107}]}]]}
+cusolverSpCreateCsrqrInfo 4960 {"Queued":true,"Params":[["info:p",{"Uses":[{"Op":9,"Size":8,"Kind":103}]}]]}
+cusolverSpCreateCsrqrInfoHost 4962 {"Queued":true,"Params":[["info:p",{"Uses":[{"Op":9,"Size":8,"Kind":105}]}]]}
+cusolverSpCreateGluInfo 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpCreateSnluInfo 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpCsnluBuffersize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpCsnluFactor 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpCsnluSolve 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpCsymgthr 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpCsymgthrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDcsrbtfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDcsrcholBufferInfo 4980 {"Work":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p",["info:o",{"Kind":104}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpDcsrcholBufferInfoHost 5052 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["info:o",{"Kind":106}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpDcsrcholDiag 5006 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":104}],"diag:p"]}
+cusolverSpDcsrcholFactor 5004 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p",["info:o",{"Kind":104}],"pBuffer:p"]}
+cusolverSpDcsrcholFactorHost 5053 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["info:o",{"Kind":106}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-41}]}]]}
+cusolverSpDcsrcholSolve 5005 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","b:p","x:p",["info:o",{"Kind":104}],"pBuffer:p"]}
+cusolverSpDcsrcholSolveHost 5055 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i",["b:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],["x:p",{"Uses":[{"Op":7,"Size":8,"Length":13}]}],["info:o",{"Kind":106}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-42}]}]]}
+cusolverSpDcsrcholZeroPivot 4982 {"Work":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":104}],"tol:d",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpDcsrcholZeroPivotHost 5054 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":106}],"tol:d",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpDcsreigsHost 4923 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],"left_bottom_corner:z","right_upper_corner:z",["num_eigs:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpDcsreigvsi 4899 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p","mu0:d","x0:p","maxite:i","eps:d","mu:p","x:p"]}
+cusolverSpDcsreigvsiHost 4919 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],"mu0:d",["x0:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],"maxite:i","tol:d",["mu:p",{"Uses":[{"Op":7,"Size":8}]}],["x:p",{"Uses":[{"Op":7,"Size":8,"Length":13}]}]]}
+cusolverSpDcsrlsqvqrHost 4927 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":19}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":19}]}],["b:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],"tol:d",["rankA:p",{"Uses":[{"Op":7,"Size":4}]}],["x:p",{"Uses":[{"Op":7,"Size":8,"Length":17}]}],["p:p",{"Uses":[{"Op":7,"Size":4,"Length":17}]}],["min_norm:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpDcsrlsvchol 4893 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p","b:p","tol:d","reorder:i","x:p",["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpDcsrlsvcholHost 4913 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],["csrVal:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtr:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColInd:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["b:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],"tol:d","reorder:i",["x:p",{"Uses":[{"Op":7,"Size":8,"Length":13}]}],["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpDcsrlsvluHost 4941 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["b:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],"tol:d","reorder:i",["x:p",{"Uses":[{"Op":7,"Size":8,"Length":13}]}],["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpDcsrlsvqr 4892 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p","b:p","tol:d","reorder:i","x:p",["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpDcsrlsvqrHost 4912 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["b:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],"tol:d","reorder:i",["x:p",{"Uses":[{"Op":7,"Size":8,"Length":13}]}],["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpDcsrluAnalysisHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDcsrluBufferInfoHost 5056 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["info:o",{"Kind":107}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpDcsrluExtractBTFHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDcsrluExtractHost 5078 {"Params":[["handle:o",{"Kind":102}],["P:p",{"Uses":[{"Op":7,"Size":4,"Length":-43}]}],["Q:p",{"Uses":[{"Op":7,"Size":4,"Length":-43}]}],["descrL:o",{"Kind":65}],["csrValL:p",{"Uses":[{"Op":7,"Size":8,"Length":-44}]}],["csrRowPtrL:p",{"Uses":[{"Op":7,"Size":4,"Length":-45}]}],["csrColIndL:p",{"Uses":[{"Op":7,"Size":4,"Length":-44}]}],["descrU:o",{"Kind":65}],["csrValU:p",{"Uses":[{"Op":7,"Size":8,"Length":-46}]}],["csrRowPtrU:p",{"Uses":[{"Op":7,"Size":4,"Length":-45}]}],["csrColIndU:p",{"Uses":[{"Op":7,"Size":4,"Length":-46}]}],["info:o",{"Kind":107}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-47}]}]]}
+cusolverSpDcsrluExtractMHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDcsrluFactorHost 5057 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["info:o",{"Kind":107}],"pivot_threshold:d",["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-41}]}]]}
+cusolverSpDcsrluSolveHost 5059 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i",["b:p",{"Uses":[{"Op":6,"Size":8,"Length":13}]}],["x:p",{"Uses":[{"Op":7,"Size":8,"Length":13}]}],["info:o",{"Kind":107}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-42}]}]]}
+cusolverSpDcsrluZeroPivotHost 5058 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":107}],"tol:d",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpDcsrlucondHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDcsrqrBufferInfo 4978 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p",["info:o",{"Kind":103}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpDcsrqrBufferInfoBatched 4979 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p","batchSize:i",["info:o",{"Kind":103}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpDcsrqrBufferInfoHost 5027 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":19}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":19}]}],["info:o",{"Kind":105}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpDcsrqrFactor 5001 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i","b:p","x:p",["info:o",{"Kind":103}],"pBuffer:p"]}
+cusolverSpDcsrqrFactorHost 5029 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["b:p",{"Uses":[{"Op":8,"Size":8,"Length":13}]}],["x:p",{"Uses":[{"Op":7,"Size":8,"Length":17}]}],["info:o",{"Kind":105}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-48}]}]]}
+cusolverSpDcsrqrSetup 5000 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p","mu:d",["info:o",{"Kind":103}]]}
+cusolverSpDcsrqrSetupHost 5028 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":19}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":19}]}],"mu:d",["info:o",{"Kind":105}]]}
+cusolverSpDcsrqrSolve 5002 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","b:p","x:p",["info:o",{"Kind":103}],"pBuffer:p"]}
+cusolverSpDcsrqrSolveHost 5031 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i",["b:p",{"Uses":[{"Op":8,"Size":8,"Length":13}]}],["x:p",{"Uses":[{"Op":7,"Size":8,"Length":17}]}],["info:o",{"Kind":105}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-49}]}]]}
+cusolverSpDcsrqrZeroPivot 4981 {"Work":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":103}],"tol:d",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpDcsrqrZeroPivotHost 5030 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":105}],"tol:d",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpDcsrqrrcond 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDcsrqrsvBatched 5003 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p","b:p","x:p","batchSize:i",["info:o",{"Kind":103}],"pBuffer:p"]}
+cusolverSpDcsrsubm2denseHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDcsrzfdHost 4931 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":8,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["P:p",{"Uses":[{"Op":7,"Size":4,"Length":13}]}],["numnz:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpDestroy 4881 {"Queued":true,"Waits":true,"Params":[["handle:o",{"Kind":102,"Gone":true}]]}
+cusolverSpDestroyCsrcholInfo 4966 {"Queued":true,"Waits":true,"Params":[["info:o",{"Kind":104,"Gone":true}]]}
+cusolverSpDestroyCsrcholInfoHost 4968 {"Queued":true,"Waits":true,"Params":[["info:o",{"Kind":106,"Gone":true}]]}
+cusolverSpDestroyCsrluInfoHost 4969 {"Queued":true,"Waits":true,"Params":[["info:o",{"Kind":107,"Gone":true}]]}
+cusolverSpDestroyCsrqrInfo 4965 {"Queued":true,"Waits":true,"Params":[["info:o",{"Kind":103,"Gone":true}]]}
+cusolverSpDestroyCsrqrInfoHost 4967 {"Queued":true,"Waits":true,"Params":[["info:o",{"Kind":105,"Gone":true}]]}
+cusolverSpDestroyGluInfo 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDestroySnluInfo 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDgluAnalysis 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDgluBufferSize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDgluExtractMHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDgluFactor 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDgluNumericBoost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDgluReset 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDgluSetup 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDgluSetupByTile 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDgluSolve 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDnrminf 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDsnluBuffersize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDsnluFactor 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDsnluSolve 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDsymgthr 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpDsymgthrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpGetStream 0 {"Get":true,"Params":[["handle:o",{"Kind":102}],["streamId:p",{"Uses":[{"Op":7,"Size":8,"Kind":2}]}]]}
+cusolverSpLcsrqrBufferInfo 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpLcsrqrFactor 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpLcsrqrSetup 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpLcsrqrSolve 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpLcsrqrSolveRefine 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpLcsrqrZeroPivot 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpLcsrqrrcond 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpQcsrqrBufferInfo 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpQcsrqrFactor 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpQcsrqrSetup 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpQcsrqrSolve 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpQcsrqrSolveRefine 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpQcsrqrZeroPivot 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpQcsrqrrcond 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpScsrbtfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpScsrcholBufferInfo 4975 {"Work":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p",["info:o",{"Kind":104}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpScsrcholBufferInfoHost 5044 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["info:o",{"Kind":106}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpScsrcholDiag 4999 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":104}],"diag:p"]}
+cusolverSpScsrcholFactor 4997 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p",["info:o",{"Kind":104}],"pBuffer:p"]}
+cusolverSpScsrcholFactorHost 5045 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["info:o",{"Kind":106}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-41}]}]]}
+cusolverSpScsrcholSolve 4998 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","b:p","x:p",["info:o",{"Kind":104}],"pBuffer:p"]}
+cusolverSpScsrcholSolveHost 5047 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i",["b:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],["x:p",{"Uses":[{"Op":7,"Size":4,"Length":13}]}],["info:o",{"Kind":106}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-42}]}]]}
+cusolverSpScsrcholZeroPivot 4977 {"Work":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":104}],"tol:f",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpScsrcholZeroPivotHost 5046 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":106}],"tol:f",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpScsreigsHost 4922 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],"left_bottom_corner:x","right_upper_corner:x",["num_eigs:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpScsreigvsi 4898 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p","mu0:f","x0:p","maxite:i","eps:f","mu:p","x:p"]}
+cusolverSpScsreigvsiHost 4918 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],"mu0:f",["x0:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],"maxite:i","tol:f",["mu:p",{"Uses":[{"Op":7,"Size":4}]}],["x:p",{"Uses":[{"Op":7,"Size":4,"Length":13}]}]]}
+cusolverSpScsrlsqvqrHost 4926 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":4,"Length":19}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":19}]}],["b:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],"tol:f",["rankA:p",{"Uses":[{"Op":7,"Size":4}]}],["x:p",{"Uses":[{"Op":7,"Size":4,"Length":17}]}],["p:p",{"Uses":[{"Op":7,"Size":4,"Length":17}]}],["min_norm:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpScsrlsvchol 4891 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p","b:p","tol:f","reorder:i","x:p",["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpScsrlsvcholHost 4911 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],["csrVal:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["csrRowPtr:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColInd:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["b:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],"tol:f","reorder:i",["x:p",{"Uses":[{"Op":7,"Size":4,"Length":13}]}],["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpScsrlsvluHost 4940 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["b:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],"tol:f","reorder:i",["x:p",{"Uses":[{"Op":7,"Size":4,"Length":13}]}],["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpScsrlsvqr 4890 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p","b:p","tol:f","reorder:i","x:p",["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpScsrlsvqrHost 4910 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["b:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],"tol:f","reorder:i",["x:p",{"Uses":[{"Op":7,"Size":4,"Length":13}]}],["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpScsrluAnalysisHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpScsrluBufferInfoHost 5048 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["info:o",{"Kind":107}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpScsrluExtractBTFHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpScsrluExtractHost 5077 {"Params":[["handle:o",{"Kind":102}],["P:p",{"Uses":[{"Op":7,"Size":4,"Length":-43}]}],["Q:p",{"Uses":[{"Op":7,"Size":4,"Length":-43}]}],["descrL:o",{"Kind":65}],["csrValL:p",{"Uses":[{"Op":7,"Size":4,"Length":-44}]}],["csrRowPtrL:p",{"Uses":[{"Op":7,"Size":4,"Length":-45}]}],["csrColIndL:p",{"Uses":[{"Op":7,"Size":4,"Length":-44}]}],["descrU:o",{"Kind":65}],["csrValU:p",{"Uses":[{"Op":7,"Size":4,"Length":-46}]}],["csrRowPtrU:p",{"Uses":[{"Op":7,"Size":4,"Length":-45}]}],["csrColIndU:p",{"Uses":[{"Op":7,"Size":4,"Length":-46}]}],["info:o",{"Kind":107}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-47}]}]]}
+cusolverSpScsrluExtractMHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpScsrluFactorHost 5049 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["info:o",{"Kind":107}],"pivot_threshold:f",["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-41}]}]]}
+cusolverSpScsrluSolveHost 5051 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i",["b:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],["x:p",{"Uses":[{"Op":7,"Size":4,"Length":13}]}],["info:o",{"Kind":107}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-42}]}]]}
+cusolverSpScsrluZeroPivotHost 5050 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":107}],"tol:f",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpScsrlucondHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpScsrqrBufferInfo 4973 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p",["info:o",{"Kind":103}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpScsrqrBufferInfoBatched 4974 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p","batchSize:i",["info:o",{"Kind":103}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpScsrqrBufferInfoHost 5022 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":4,"Length":19}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":19}]}],["info:o",{"Kind":105}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpScsrqrFactor 4994 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i","b:p","x:p",["info:o",{"Kind":103}],"pBuffer:p"]}
+cusolverSpScsrqrFactorHost 5024 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["b:p",{"Uses":[{"Op":8,"Size":4,"Length":13}]}],["x:p",{"Uses":[{"Op":7,"Size":4,"Length":17}]}],["info:o",{"Kind":105}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-48}]}]]}
+cusolverSpScsrqrSetup 4993 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p","mu:f",["info:o",{"Kind":103}]]}
+cusolverSpScsrqrSetupHost 5023 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":4,"Length":19}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":19}]}],"mu:f",["info:o",{"Kind":105}]]}
+cusolverSpScsrqrSolve 4995 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","b:p","x:p",["info:o",{"Kind":103}],"pBuffer:p"]}
+cusolverSpScsrqrSolveHost 5026 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i",["b:p",{"Uses":[{"Op":8,"Size":4,"Length":13}]}],["x:p",{"Uses":[{"Op":7,"Size":4,"Length":17}]}],["info:o",{"Kind":105}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-49}]}]]}
+cusolverSpScsrqrZeroPivot 4976 {"Work":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":103}],"tol:f",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpScsrqrZeroPivotHost 5025 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":105}],"tol:f",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpScsrqrrcond 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpScsrqrsvBatched 4996 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p","b:p","x:p","batchSize:i",["info:o",{"Kind":103}],"pBuffer:p"]}
+cusolverSpScsrsubm2denseHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpScsrzfdHost 4930 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["P:p",{"Uses":[{"Op":7,"Size":4,"Length":13}]}],["numnz:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpSetStream 4882 {"Queued":true,"Set":true,"Params":[["handle:o",{"Kind":102}],"streamId:s"]}
+cusolverSpSsnluBuffersize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpSsnluFactor 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpSsnluSolve 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpSsymgthr 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpSsymgthrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpXcsr2cscHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpXcsr2csc_bufferSizeHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpXcsrcholAnalysis 4972 {"Work":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrRowPtrA:p","csrColIndA:p",["info:o",{"Kind":104,"Changed":true}]]}
+cusolverSpXcsrcholAnalysisHost 5042 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["info:o",{"Kind":106,"Changed":true}]]}
+cusolverSpXcsrissymHost 4948 {"Params":[["handle:o",{"Kind":102}],"m:i","nnzA:i",["descrA:o",{"Kind":65}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],["csrEndPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["issym:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpXcsrluAnalysisHost 5043 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["info:o",{"Kind":107,"Changed":true}]]}
+cusolverSpXcsrluConfigHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpXcsrluNnzHost 5076 {"Method":1,"Params":[["handle:o",{"Kind":102}],["nnzLRef:p",{"Uses":[{"Op":7,"Size":4}]}],["nnzURef:p",{"Uses":[{"Op":7,"Size":4}]}],["info:o",{"Kind":107}]]}
+cusolverSpXcsrluNnzMHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpXcsrmetisndHost 4947 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["options:p",{"Uses":[{"Op":6,"Size":8,"Length":20}]}],["p:p",{"Uses":[{"Op":7,"Size":4,"Length":13}]}]]}
+cusolverSpXcsrnsepHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpXcsrpermHost 4950 {"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrRowPtrA:p",{"Uses":[{"Op":8,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":8,"Size":4,"Length":19}]}],["p:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],["q:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["map:p",{"Uses":[{"Op":8,"Size":4,"Length":19}]}],["pBuffer:p",{"Uses":[{"Scratch":true,"Size":1,"Length":-50}]}]]}
+cusolverSpXcsrperm_bufferSizeHost 4949 {"Method":2,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":19}]}],["p:p",{"Uses":[{"Op":6,"Size":4,"Length":13}]}],["q:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["bufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpXcsrqrAnalysis 4970 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrRowPtrA:p","csrColIndA:p",["info:o",{"Kind":103,"Changed":true}]]}
+cusolverSpXcsrqrAnalysisBatched 4971 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrRowPtrA:p","csrColIndA:p",["info:o",{"Kind":103,"Changed":true}]]}
+cusolverSpXcsrqrAnalysisHost 5021 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":19}]}],["info:o",{"Kind":105,"Changed":true}]]}
+cusolverSpXcsrqrConfigInfo 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpXcsrsubmHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpXcsrsubmNnzHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpXcsrsymamdHost 4946 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["p:p",{"Uses":[{"Op":7,"Size":4,"Length":13}]}]]}
+cusolverSpXcsrsymmdqHost 4945 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["p:p",{"Uses":[{"Op":7,"Size":4,"Length":13}]}]]}
+cusolverSpXcsrsympermHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpXcsrsymperm_bufferSizeHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpXcsrsymrcmHost 4944 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["p:p",{"Uses":[{"Op":7,"Size":4,"Length":13}]}]]}
+cusolverSpXgluZeroPivot 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpXsnluAnalysis 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpXsnluFlops 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpXsnluReport 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpXsnluResizeSupernodeBy 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpXsnluSetReorder 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpZcsrbtfHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpZcsrcholBufferInfo 4990 {"Work":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p",["info:o",{"Kind":104}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpZcsrcholBufferInfoHost 5068 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":16,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["info:o",{"Kind":106}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpZcsrcholDiag 5020 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":104}],"diag:p"]}
+cusolverSpZcsrcholFactor 5018 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p",["info:o",{"Kind":104}],"pBuffer:p"]}
+cusolverSpZcsrcholFactorHost 5069 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":16,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["info:o",{"Kind":106}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-41}]}]]}
+cusolverSpZcsrcholSolve 5019 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","b:p","x:p",["info:o",{"Kind":104}],"pBuffer:p"]}
+cusolverSpZcsrcholSolveHost 5071 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i",["b:p",{"Uses":[{"Op":6,"Size":16,"Length":13}]}],["x:p",{"Uses":[{"Op":7,"Size":16,"Length":13}]}],["info:o",{"Kind":106}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-42}]}]]}
+cusolverSpZcsrcholZeroPivot 4992 {"Work":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":104}],"tol:d",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpZcsrcholZeroPivotHost 5070 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":106}],"tol:d",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpZcsreigsHost 4925 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":16,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],"left_bottom_corner:z","right_upper_corner:z",["num_eigs:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpZcsreigvsi 4901 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p","mu0:z","x0:p","maxite:i","eps:d","mu:p","x:p"]}
+cusolverSpZcsreigvsiHost 4921 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":16,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],"mu0:z",["x0:p",{"Uses":[{"Op":6,"Size":16,"Length":13}]}],"maxite:i","tol:d",["mu:p",{"Uses":[{"Op":7,"Size":16}]}],["x:p",{"Uses":[{"Op":7,"Size":16,"Length":13}]}]]}
+cusolverSpZcsrlsqvqrHost 4929 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":16,"Length":19}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":19}]}],["b:p",{"Uses":[{"Op":6,"Size":16,"Length":13}]}],"tol:d",["rankA:p",{"Uses":[{"Op":7,"Size":4}]}],["x:p",{"Uses":[{"Op":7,"Size":16,"Length":17}]}],["p:p",{"Uses":[{"Op":7,"Size":4,"Length":17}]}],["min_norm:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpZcsrlsvchol 4897 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p","b:p","tol:d","reorder:i","x:p",["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpZcsrlsvcholHost 4917 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],["csrVal:p",{"Uses":[{"Op":6,"Size":16,"Length":17}]}],["csrRowPtr:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColInd:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["b:p",{"Uses":[{"Op":6,"Size":16,"Length":13}]}],"tol:d","reorder:i",["x:p",{"Uses":[{"Op":7,"Size":16,"Length":13}]}],["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpZcsrlsvluHost 4943 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":16,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["b:p",{"Uses":[{"Op":6,"Size":16,"Length":13}]}],"tol:d","reorder:i",["x:p",{"Uses":[{"Op":7,"Size":16,"Length":13}]}],["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpZcsrlsvqr 4896 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p","b:p","tol:d","reorder:i","x:p",["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpZcsrlsvqrHost 4916 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":16,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["b:p",{"Uses":[{"Op":6,"Size":16,"Length":13}]}],"tol:d","reorder:i",["x:p",{"Uses":[{"Op":7,"Size":16,"Length":13}]}],["singularity:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpZcsrluAnalysisHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpZcsrluBufferInfoHost 5072 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":16,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["info:o",{"Kind":107}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpZcsrluExtractBTFHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpZcsrluExtractHost 5080 {"Params":[["handle:o",{"Kind":102}],["P:p",{"Uses":[{"Op":7,"Size":4,"Length":-43}]}],["Q:p",{"Uses":[{"Op":7,"Size":4,"Length":-43}]}],["descrL:o",{"Kind":65}],["csrValL:p",{"Uses":[{"Op":7,"Size":16,"Length":-44}]}],["csrRowPtrL:p",{"Uses":[{"Op":7,"Size":4,"Length":-45}]}],["csrColIndL:p",{"Uses":[{"Op":7,"Size":4,"Length":-44}]}],["descrU:o",{"Kind":65}],["csrValU:p",{"Uses":[{"Op":7,"Size":16,"Length":-46}]}],["csrRowPtrU:p",{"Uses":[{"Op":7,"Size":4,"Length":-45}]}],["csrColIndU:p",{"Uses":[{"Op":7,"Size":4,"Length":-46}]}],["info:o",{"Kind":107}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-47}]}]]}
+cusolverSpZcsrluExtractMHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpZcsrluFactorHost 5073 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":16,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["info:o",{"Kind":107}],"pivot_threshold:d",["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-41}]}]]}
+cusolverSpZcsrluSolveHost 5075 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i",["b:p",{"Uses":[{"Op":6,"Size":16,"Length":13}]}],["x:p",{"Uses":[{"Op":7,"Size":16,"Length":13}]}],["info:o",{"Kind":107}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-42}]}]]}
+cusolverSpZcsrluZeroPivotHost 5074 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":107}],"tol:d",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpZcsrlucondHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpZcsrqrBufferInfo 4988 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p",["info:o",{"Kind":103}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpZcsrqrBufferInfoBatched 4989 {"Work":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p","batchSize:i",["info:o",{"Kind":103}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpZcsrqrBufferInfoHost 5037 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":16,"Length":19}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":19}]}],["info:o",{"Kind":105}],["internalDataInBytes:p",{"Uses":[{"Op":7,"Size":8}]}],["workspaceInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusolverSpZcsrqrFactor 5015 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i","b:p","x:p",["info:o",{"Kind":103}],"pBuffer:p"]}
+cusolverSpZcsrqrFactorHost 5039 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["b:p",{"Uses":[{"Op":8,"Size":16,"Length":13}]}],["x:p",{"Uses":[{"Op":7,"Size":16,"Length":17}]}],["info:o",{"Kind":105}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-48}]}]]}
+cusolverSpZcsrqrSetup 5014 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p","mu:z",["info:o",{"Kind":103}]]}
+cusolverSpZcsrqrSetupHost 5038 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":16,"Length":19}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":19}]}],"mu:z",["info:o",{"Kind":105}]]}
+cusolverSpZcsrqrSolve 5016 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","b:p","x:p",["info:o",{"Kind":103}],"pBuffer:p"]}
+cusolverSpZcsrqrSolveHost 5041 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i",["b:p",{"Uses":[{"Op":8,"Size":16,"Length":13}]}],["x:p",{"Uses":[{"Op":7,"Size":16,"Length":17}]}],["info:o",{"Kind":105}],["pBuffer:p",{"Uses":[{"Op":8,"Size":1,"Length":-49}]}]]}
+cusolverSpZcsrqrZeroPivot 4991 {"Work":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":103}],"tol:d",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpZcsrqrZeroPivotHost 5040 {"Method":1,"Waits":true,"Params":[["handle:o",{"Kind":102}],["info:o",{"Kind":105}],"tol:d",["position:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpZcsrqrrcond 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpZcsrqrsvBatched 5017 {"Queued":true,"Work":true,"Waits":true,"Params":[["handle:o",{"Kind":102}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],"csrValA:p","csrRowPtrA:p","csrColIndA:p","b:p","x:p","batchSize:i",["info:o",{"Kind":103}],"pBuffer:p"]}
+cusolverSpZcsrsubm2denseHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpZcsrzfdHost 4933 {"Waits":true,"Params":[["handle:o",{"Kind":102}],"n:i","nnz:i",["descrA:o",{"Kind":65}],["csrValA:p",{"Uses":[{"Op":6,"Size":16,"Length":17}]}],["csrRowPtrA:p",{"Uses":[{"Op":6,"Size":4,"Length":18}]}],["csrColIndA:p",{"Uses":[{"Op":6,"Size":4,"Length":17}]}],["P:p",{"Uses":[{"Op":7,"Size":4,"Length":13}]}],["numnz:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusolverSpZsnluBuffersize 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpZsnluFactor 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpZsnluSolve 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpZsymgthr 0 {"Refusal":"NVIDIA does not document it"}
+cusolverSpZsymgthrHost 0 {"Refusal":"NVIDIA does not document it"}
+cusolverXcsrqr_dump 0 {"Refusal":"NVIDIA does not document it"}
+pegasusCcsr2dense 0 {"Refusal":"NVIDIA does not document it"}
+pegasusCcsrmvHost 0 {"Refusal":"NVIDIA does not document it"}
+pegasusDcsr2dense 0 {"Refusal":"NVIDIA does not document it"}
+pegasusDcsrmvHost 0 {"Refusal":"NVIDIA does not document it"}
+pegasusScsr2dense 0 {"Refusal":"NVIDIA does not document it"}
+pegasusScsrmvHost 0 {"Refusal":"NVIDIA does not document it"}
+pegasusXcoo2csr 0 {"Refusal":"NVIDIA does not document it"}
+pegasusXcooStableSortByRow 0 {"Refusal":"NVIDIA does not document it"}
+pegasusXcooStableSort_bufferSizeExt 0 {"Refusal":"NVIDIA does not document it"}
+pegasusXcsr2coo 0 {"Refusal":"NVIDIA does not document it"}
+pegasusZcsr2dense 0 {"Refusal":"NVIDIA does not document it"}
+pegasusZcsrmvHost 0 {"Refusal":"NVIDIA does not document it"}
 `
 
 func cusolverExpression(e libcall.Expression, a []int64) int64 {
+	switch e {
+	case 1:
+		return max(a[20], 0)
+	case 2:
+		return libcall.SizeOf(a[14])
+	case 3:
+		return a[20]
+	case 4:
+		return a[13]
+	case 5:
+		return a[21]
+	case 6:
+		return a[24]
+	case 7:
+		return a[12]
+	case 8:
+		return a[18]
+	case 9:
+		return a[11]
+	case 10:
+		return a[14]
+	case 11:
+		return a[10]
+	case 12:
+		return a[0] + 1
+	case 13:
+		return a[1]
+	case 14:
+		return a[5]
+	case 15:
+		return a[9]
+	case 16:
+		return a[0]
+	case 17:
+		return a[2]
+	case 18:
+		return a[1] + 1
+	case 19:
+		return a[3]
+	case 20:
+		return 40
+	}
 	return 0
 }

@@ -6,6 +6,7 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -27,9 +28,12 @@ type translation struct {
 	err    error
 }
 
+// keyword finds the parameters whose names Go reserves.
+var keyword = regexp.MustCompile(`\b(type|range|map|func)\b`)
+
 // expression enters an expression among its library's. Members of a family mostly come to the same Go, and share it.
 func (f *mathFunction) expression(text string, use expressionUse) (libcall.Expression, error) {
-	tree, err := parser.ParseExpr(text)
+	tree, err := parser.ParseExpr(keyword.ReplaceAllString(text, "${0}_"))
 	if err != nil {
 		return 0, fmt.Errorf("%q: %w", text, err)
 	}
@@ -86,7 +90,7 @@ func (t *translation) spell(e ast.Expr) string {
 }
 
 func (t *translation) name(name string) string {
-	p := t.Param(name)
+	p := t.Param(strings.TrimSuffix(name, "_"))
 	if p == nil {
 		if value, ok := t.lib.Constant(name); ok {
 			return fmt.Sprint(value)

@@ -121,6 +121,8 @@ func (f *mathFunction) resolveFlag(flag api.Term) (err error) {
 			e, failure := f.expression(text, onClient)
 			f.Vet, err = append(f.Vet, e), errors.Join(err, failure)
 		}
+	case "usual":
+		f.Usual, err = f.expression(flag.Inside, onClient|condition)
 	case "check":
 		parts := splitArguments(flag.Inside)
 		check := libcall.Check{Otherwise: f.lib.statuses.Invalid}
@@ -180,6 +182,8 @@ func (f *mathFunction) resolveNote(p *libcall.Param, typ api.Type, note []api.Te
 		switch {
 		case term.Word == "?":
 			p.Optional = true
+		case term.Word == "kept" && isPointer:
+			p.Kept = true
 		case term.Word == "as":
 			p.Field = term.Inside
 		case term.Word == "changed" && (p.Kind != 0 || isPointer):
@@ -220,6 +224,10 @@ func (f *mathFunction) resolveNote(p *libcall.Param, typ api.Type, note []api.Te
 }
 
 func (f *mathFunction) use(word string, elem api.Type, length, when string) (use libcall.Use, err error) {
+	if word == "lent" {
+		word, use.Lent = "out", true
+		elem, _ = elem.Pointee()
+	}
 	use.Op = map[string]codec.Op{
 		"in": codec.In, "scalar": codec.In, "out": codec.Out, "result": codec.Out, "inout": codec.InOut, "string": codec.String, "new": codec.NewHandle,
 	}[word]

@@ -37,6 +37,7 @@ type Expression int
 type Use struct {
 	Op      codec.Op    `json:",omitempty"`
 	Scratch bool        `json:",omitempty"` // in place of an Op
+	Lent    bool        `json:",omitempty"` // the library points at values of its own, and the output is a copy of them
 	Size    uint32      `json:",omitempty"` // of a value
 	Kind    handle.Kind `json:",omitempty"` // if the values are objects
 	Length  Expression  `json:",omitempty"` // one value, without it
@@ -54,6 +55,7 @@ type Param struct {
 	Gone     bool        `json:",omitempty"`
 	Null     bool        `json:",omitempty"`
 	Optional bool        `json:",omitempty"`
+	Kept     bool        `json:",omitempty"` // the library may read the memory after the call
 	Changed  bool        `json:",omitempty"`
 	Forgets  []string    `json:",omitempty"` // the fields that change, if not all do
 	Field    string      `json:",omitempty"`
@@ -108,6 +110,7 @@ type Function struct {
 	Queued, Work, Waits, Always, Set, Resets, Get, Cached bool         `json:",omitempty"`
 	Key                                                   Expression   `json:",omitempty"`
 	Vet                                                   []Expression `json:",omitempty"`
+	Usual                                                 Expression   `json:",omitempty"`
 	Checks                                                []Check      `json:",omitempty"`
 	Result                                                Class        `json:",omitempty"`
 	ResultField                                           string       `json:",omitempty"`

@@ -9,7 +9,9 @@ import (
 
 	"rcuda/proto/abi"
 	"rcuda/proto/abi/cu"
+	"rcuda/proto/codec"
 	"rcuda/proto/libcall"
+	"rcuda/proto/wire"
 	"rcuda/server/native"
 )
 
@@ -17,6 +19,8 @@ import (
 type libraries struct {
 	mu       sync.Mutex
 	bySoname map[string]*native.Library // nil for one that the server lacks
+	kept     map[string][]byte          // by their contents
+	keptSize int
 }
 
 // library returns nil, having told the client why, if the server cannot load it.
@@ -61,10 +65,15 @@ func (x *executor) invokeLibrary(f *libcall.Function, data []byte) cu.CUresult {
 	}
 	scratch, ok := supplyScratch(f, args)
 	defer x.releaseScratch(scratch, f, args)
-	if !ok {
+	if !ok || !x.keepInputs(f, args) {
 		return f.Library.Memory.OnWire()
 	}
+	table := lentTable(f, args)
 	result := x.registers.Call(address, f, args)
+	if table != nil && libcall.Status(result) == 0 {
+		// The library has put the address of its table at the start of the output.
+		copy(table, abi.Bytes(uintptr(wire.Order.Uint64(table)), uint64(len(table))))
+	}
 	if f.Answer != 0 {
 		*abi.At[uint64](uintptr(args[f.Answer])) = result
 	}
@@ -72,6 +81,54 @@ func (x *executor) invokeLibrary(f *libcall.Function, data []byte) cu.CUresult {
 		return 0
 	}
 	return libcall.Status(result).OnWire()
+}
+
+// lentTable returns the output that is to be a copy of a library's own table, if the function has one.
+func lentTable(f *libcall.Function, args []int64) []byte {
+	for i := range f.Params {
+		p := &f.Params[i]
+		if use, n := p.Chosen(args); use != nil && use.Lent && args[p.Word] != 0 {
+			return abi.Bytes(uintptr(args[p.Word]), uint64(n)*uint64(use.Size))
+		}
+	}
+	return nil
+}
+
+// maxKept bounds the distinct inputs that a session's libraries may hold on to. Each counts as a little more than its size.
+const maxKept, keptOverhead = 256 << 20, 256
+
+// keepInputs moves the inputs that the library may read later to memory that lasts as long as the session.
+func (s *session) keepInputs(f *libcall.Function, args []int64) bool {
+	for i := range f.Params {
+		p := &f.Params[i]
+		if !p.Kept || args[p.Word] == 0 {
+			continue
+		}
+		use, n := p.Chosen(args)
+		at := uintptr(args[p.Word])
+		if use.Op == codec.String {
+			n = int64(len(abi.String(abi.At[byte](at)))) + 1
+		}
+		kept := s.libraries.keep(abi.Bytes(at, uint64(n)*uint64(use.Size)))
+		if kept == nil {
+			s.tell("%s: the session's libraries already hold %d MiB of inputs, which is the limit", f.Name, maxKept>>20)
+			return false
+		}
+		args[p.Word] = int64(abi.Addr(unsafe.SliceData(kept)))
+	}
+	return true
+}
+
+func (l *libraries) keep(data []byte) []byte {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if size := len(data) + keptOverhead; l.kept[string(data)] == nil && l.keptSize+size <= maxKept {
+		if l.keptSize += size; l.kept == nil {
+			l.kept = map[string][]byte{}
+		}
+		l.kept[string(data)] = append(make([]byte, 0, len(data)+8), data...) // even an empty one has an address
+	}
+	return l.kept[string(data)]
 }
 
 // maxScratch bounds one host workspace.
