@@ -54,7 +54,7 @@ func (c Case) size() string { return fmt.Sprintf("%d×%d", c.Width, c.Height) }
 func table(name string, cases []Case) report.Table {
 	t := report.Table{
 		Title: "The " + name + ", and where its overhead arises",
-		Head:  []string{"picture", "local", "remote", "overhead", "transfers", "kernel", "CUDA calls", "start-up, local", "remote"},
+		Head:  []string{"picture", "local", "remote", "overhead", "transfers", "kernel", "CUDA calls", "local start-up", "remote start-up"},
 	}
 	spread := func(s report.Samples) string {
 		if math.IsNaN(s.RSD()) {

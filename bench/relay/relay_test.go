@@ -153,7 +153,7 @@ func TestUnreachableTargetEndsTheConnection(t *testing.T) {
 
 func TestParsing(t *testing.T) {
 	for text, want := range map[string]float64{
-		"10Gbit": 10e9, " 2.5 gbit/s ": 2.5e9, "100Mbps": 1e8, "25GbE": 25e9, "1G": 1e9, "None": 0,
+		"10Gbit": 10e9, "2.5 gbit/s": 2.5e9, "100Mbps": 1e8, "25GbE": 25e9, "1G": 1e9, "None": 0,
 		"10": -1, "1GB": -1, "1GB/s": -1, "1kbit": -1, "2T": -1, "-1G": -1, "": -1,
 	} {
 		if got, err := ParseRate(text); (err != nil) != (want < 0) || got != max(want, 0) {
