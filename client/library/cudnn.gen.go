@@ -3,12 +3,331 @@
 package library
 
 import (
+	"unsafe"
+
+	"rcuda/proto/abi/cudnn"
 	"rcuda/proto/libcall"
 )
 
 func (c *Call) cudnnExpression(e libcall.Expression, a []int64) int64 {
+	switch e {
+	case -1:
+		return factorSize(objectOf(a[3]))
+	case -2:
+		return alike(objectOf(a[1]), objectOf(a[3]), objectOf(a[5]), objectOf(a[7]), objectOf(a[10]))
+	case -3:
+		return factorSize(objectOf(a[6]))
+	case -4:
+		return alike(objectOf(a[1]), objectOf(a[3]), objectOf(a[6]))
+	case -5:
+		return factorSize(objectOf(a[5]))
+	case -6:
+		return alike(objectOf(a[2]), objectOf(a[5]))
+	case -7:
+		return libcall.Truth(a[0] <= 45)
+	case -8:
+		return a[1]
+	case -9:
+		return libcall.Truth(arg[float64](c, 16) >= 0)
+	case -10:
+		return alike(objectOf(a[6]), objectOf(a[8]), objectOf(a[10]), objectOf(a[12]))
+	case -11:
+		return factorSize(objectOf(a[7]))
+	case -12:
+		return libcall.Truth(arg[float64](c, 22) >= 0)
+	case -13:
+		return a[2]
+	case -14:
+		return a[27]
+	case -15:
+		return a[29]
+	case -16:
+		return alike(objectOf(a[7]), objectOf(a[9]), objectOf(a[11]), objectOf(a[13]), objectOf(a[15]), objectOf(a[17]), objectOf(a[25]))
+	case -17:
+		return factorSize(objectOf(a[4]))
+	case -18:
+		return libcall.Truth(arg[float64](c, 13) >= 0)
+	case -19:
+		return alike(objectOf(a[4]), objectOf(a[6]), objectOf(a[8]))
+	case -20:
+		return libcall.Truth(arg[float64](c, 14) >= 0)
+	case -21:
+		return libcall.Truth(arg[float64](c, 17) >= 0)
+	case -22:
+		return a[22]
+	case -23:
+		return a[24]
+	case -24:
+		return alike(objectOf(a[5]), objectOf(a[7]), objectOf(a[9]), objectOf(a[11]), objectOf(a[20]))
+	case -25:
+		return total(elements[int32](a[4], dimension(objectOf(a[1]), 1)))
+	case -26:
+		return dimension(objectOf(a[1]), 1)
+	case -27:
+		return a[9]
+	case -28:
+		return alike(objectOf(a[1]), objectOf(a[7]), objectOf(a[10]))
+	case -29:
+		return alike(objectOf(a[3]), objectOf(a[9]), objectOf(a[2]))
+	case -30:
+		return factorSize(objectOf(a[2]))
+	case -31:
+		return a[7]
+	case -32:
+		return alike(objectOf(a[2]), objectOf(a[4]), objectOf(a[6]), objectOf(a[11]))
+	case -33:
+		return alignments(a[3], a[5], a[12])
+	case -34:
+		return factorSize(objectOf(a[16]))
+	case -35:
+		return alike(objectOf(a[2]), objectOf(a[4]), objectOf(a[6]), objectOf(a[11]), objectOf(a[13]), objectOf(a[15]), objectOf(a[16]))
+	case -36:
+		return alignments(a[3], a[5], a[12], a[17])
+	case -37:
+		return factorSize(objectOf(a[11]))
+	case -38:
+		return alike(objectOf(a[1]), objectOf(a[4]), objectOf(a[11]))
+	case -39:
+		return factorSize(objectOf(a[10]))
+	case -40:
+		return alike(objectOf(a[1]), objectOf(a[4]), objectOf(a[10]))
+	case -41:
+		return alike(objectOf(a[1]), objectOf(a[2]), objectOf(a[4]))
+	case -42:
+		return libcall.CudnnSizeOf(objectOf(a[0]).Int("dataType"))
+	case -43:
+		return alike(objectOf(a[1]), objectOf(a[3]), objectOf(a[4]))
+	case -44:
+		return alike(objectOf(a[1]), objectOf(a[4]), objectOf(a[6]), objectOf(a[8]), objectOf(a[11]))
+	case -45:
+		return alike(objectOf(a[1]), objectOf(a[4]), objectOf(a[7]))
+	case -46:
+		return factorSize(objectOf(a[9]))
+	case -47:
+		return alike(objectOf(a[1]), objectOf(a[3]), objectOf(a[6]), objectOf(a[9]))
+	case -48:
+		return a[16]
+	case -49:
+		return alike(objectOf(a[1]), objectOf(a[8]), objectOf(a[12]))
+	case -50:
+		return sequenceKind(objectOf(a[6]), objectOf(a[3]))
+	case -51:
+		return a[10]
+	case -52:
+		return alike(objectOf(a[1]), objectOf(a[6]))
+	case -53:
+		return sequenceKind(objectOf(a[4]), objectOf(a[8]))
+	case -54:
+		return libcall.Truth(objectOf(a[4]).Int("vectorSize") == objectOf(a[1]).Int("inputSize"))
+	case -55:
+		return a[14]
+	case -56:
+		return alike(objectOf(a[1]), objectOf(a[8]), objectOf(a[11]))
+	case -57:
+		return sequenceKind(objectOf(a[4]), objectOf(a[6]))
+	case -58:
+		return libcall.Truth(a[1] <= 1 && arg[float64](c, 3) <= arg[float64](c, 4))
+	case -59:
+		return libcall.Truth(a[1] <= 1 && arg[float64](c, 2) <= arg[float64](c, 3))
+	case -60:
+		return factorSize(objectOf(a[7]), objectOf(a[10]))
+	case -61:
+		return a[3]
+	case -62:
+		return a[5]
+	case -63:
+		return alike(objectOf(a[1]))
+	case -64:
+		return libcall.Truth(a[3] == 0)
+	case -65:
+		return a[4]
+	case -66:
+		return libcall.Truth(float64(arg[float32](c, 2)) >= 0 && float64(arg[float32](c, 2)) <= 1)
+	case -67:
+		return factorSize(objectOf(a[1]))
+	case -68:
+		return libcall.Truth(a[1] <= 6 && a[2] <= 1)
+	case -69:
+		return libcall.Truth(a[1] <= 1)
+	case -70:
+		return libcall.Truth(a[1] > 0)
+	case -71:
+		return libcall.Truth(a[1] <= 3)
+	case -72:
+		return libcall.Truth(a[1] <= 8-2)
+	case -73:
+		return libcall.Truth(a[1] >= 0 && a[5] <= 1)
+	case -74:
+		return libcall.Truth(atLeast(elements[int32](a[2], a[1]), 0) && atLeast(elements[int32](a[3], a[1]), 1) && atLeast(elements[int32](a[4], a[1]), 1))
+	case -75:
+		return libcall.Truth(a[6] <= 2 || a[6] == 4)
+	case -76:
+		return libcall.Truth(a[3] <= 8)
+	case -77:
+		return libcall.Truth(a[3] >= 3 && a[1] <= 9 && a[1] != 4 && atLeast(elements[int32](a[4], a[3]), 1))
+	case -78:
+		return libcall.Truth(a[2] <= 1 || a[2] == 2 && libcall.CudnnLanes(a[1]) > 1)
+	case -79:
+		return libcall.Truth(a[1] >= 1 && a[1] <= 16 && arg[float64](c, 4) >= 1e-5 && arg[float64](c, 3) >= 0.01)
+	case -80:
+		return libcall.Truth(a[1] <= 5 && a[3] <= 1)
+	case -81:
+		return libcall.Truth(a[1] <= 3 && a[2] <= 1)
+	case -82:
+		return libcall.Truth(min(a[3], a[4], a[7], a[8]) > 0)
+	case -83:
+		return libcall.Truth(a[3] <= 8-2)
+	case -84:
+		return libcall.Truth(a[3] > 0 && a[1] <= 3 && a[2] <= 1)
+	case -85:
+		return libcall.Truth(atLeast(elements[int32](a[4], a[3]), 1) && atLeast(elements[int32](a[6], a[3]), 1))
+	case -86:
+		return libcall.Truth(a[2] <= 2 && min(a[3], a[4], a[5]) > 0)
+	case -87:
+		return libcall.Truth(sequencesFit(elements[int32](a[6], a[4]), a[3], a[2]))
+	case -88:
+		return libcall.Truth(a[1] <= 2 || a[1] == 9)
+	case -89:
+		return libcall.Truth(a[1] < 4 && a[2] <= 3 && a[3] <= 3 && a[8] <= 3)
+	case -90:
+		return libcall.Truth(a[4] <= 1 && a[5] <= 1 && min(a[9], a[10], a[11], a[12]) > 0)
+	case -91:
+		return libcall.Truth(a[11] <= a[10])
+	case -92:
+		return libcall.Truth(a[1] <= 8)
+	case -93:
+		return libcall.Truth(a[1] == 0 && a[3] >= 0)
+	case -94:
+		return libcall.Truth(a[2] <= 2 && a[3] <= 8)
+	case -95:
+		return libcall.CudnnSizeOf(objectOf(a[1]).Int("dataType"))
+	case -96:
+		return libcall.Truth(a[2] <= 8)
+	case -97:
+		return libcall.Truth(a[2] >= 2 && a[1] <= 9)
+	case -98:
+		return libcall.Truth(atLeast(elements[int32](a[3], a[2]), 1) && noZeros(elements[int32](a[4], a[2])))
+	case -99:
+		return libcall.Truth(addressable(elements[int32](a[3], a[2]), elements[int32](a[4], a[2])))
+	case -100:
+		return libcall.Truth(a[3] >= 3 && a[2] <= 9 && a[1] <= 2 && atLeast(elements[int32](a[4], a[3]), 1))
+	case -101:
+		return alike(objectOf(a[4]), objectOf(a[6]), objectOf(a[9]))
+	case -102:
+		return alike(objectOf(a[4]), objectOf(a[7]))
+	case -103:
+		return alike(objectOf(a[1]), objectOf(a[3]), objectOf(a[7]))
+	case -104:
+		return factorSize(objectOf(a[2]), objectOf(a[5]))
+	case -105:
+		return objectOf(a[1]).Contents()
+	case -106:
+		return libcall.Truth(a[2] == 0)
+	case -107:
+		return packKind(elements[int64](a[4], a[3]), elements[uint64](a[5], a[3]))
+	}
 	return 0
 }
 
 func (t *Thread) cudnnMethod(c *Call) {
+	switch c.Method {
+	case 1:
+		give[cudnn.CudnnStatus_t](c, t.CudnnBackendCreateDescriptor(arg[cudnn.CudnnBackendDescriptorType_t](c, 0), arg[*cudnn.CudnnBackendDescriptor_t](c, 1)))
+	case 2:
+		give[cudnn.CudnnStatus_t](c, t.CudnnBackendDestroyDescriptor(arg[cudnn.CudnnBackendDescriptor_t](c, 0)))
+	case 3:
+		give[cudnn.CudnnStatus_t](c, t.CudnnBackendExecute(arg[cudnn.CudnnHandle_t](c, 0), arg[cudnn.CudnnBackendDescriptor_t](c, 1), arg[cudnn.CudnnBackendDescriptor_t](c, 2)))
+	case 4:
+		give[cudnn.CudnnStatus_t](c, t.CudnnBackendFinalize(arg[cudnn.CudnnBackendDescriptor_t](c, 0)))
+	case 5:
+		give[cudnn.CudnnStatus_t](c, t.CudnnBackendGetAttribute(arg[cudnn.CudnnBackendDescriptor_t](c, 0), arg[cudnn.CudnnBackendAttributeName_t](c, 1), arg[cudnn.CudnnBackendAttributeType_t](c, 2), arg[int64](c, 3), arg[*int64](c, 4), arg[uintptr](c, 5)))
+	case 6:
+		give[cudnn.CudnnStatus_t](c, t.CudnnBackendSetAttribute(arg[cudnn.CudnnBackendDescriptor_t](c, 0), arg[cudnn.CudnnBackendAttributeName_t](c, 1), arg[cudnn.CudnnBackendAttributeType_t](c, 2), arg[int64](c, 3), arg[uintptr](c, 4)))
+	case 7:
+		c.end(t.createCudnn(c))
+	case 8:
+		give[cudnn.CudnnStatus_t](c, t.CudnnGetConvolution2dDescriptor(arg[cudnn.CudnnConvolutionDescriptor_t](c, 0), arg[*int32](c, 1), arg[*int32](c, 2), arg[*int32](c, 3), arg[*int32](c, 4), arg[*int32](c, 5), arg[*int32](c, 6), arg[*cudnn.CudnnConvolutionMode_t](c, 7), arg[*cudnn.CudnnDataType_t](c, 8)))
+	case 9:
+		c.end(t.nameOfStatus(c))
+	case 10:
+		give[cudnn.CudnnStatus_t](c, t.CudnnGetFilter4dDescriptor(arg[cudnn.CudnnFilterDescriptor_t](c, 0), arg[*cudnn.CudnnDataType_t](c, 1), arg[*cudnn.CudnnTensorFormat_t](c, 2), arg[*int32](c, 3), arg[*int32](c, 4), arg[*int32](c, 5), arg[*int32](c, 6)))
+	case 11:
+		give[cudnn.CudnnStatus_t](c, t.CudnnGetRNNWeightParams(arg[cudnn.CudnnHandle_t](c, 0), arg[cudnn.CudnnRNNDescriptor_t](c, 1), arg[int32](c, 2), arg[uint64](c, 3), arg[uintptr](c, 4), arg[int32](c, 5), arg[cudnn.CudnnTensorDescriptor_t](c, 6), arg[*uintptr](c, 7), arg[cudnn.CudnnTensorDescriptor_t](c, 8), arg[*uintptr](c, 9)))
+	case 12:
+		give[cudnn.CudnnStatus_t](c, t.CudnnGetTensor4dDescriptor(arg[cudnn.CudnnTensorDescriptor_t](c, 0), arg[*cudnn.CudnnDataType_t](c, 1), arg[*int32](c, 2), arg[*int32](c, 3), arg[*int32](c, 4), arg[*int32](c, 5), arg[*int32](c, 6), arg[*int32](c, 7), arg[*int32](c, 8), arg[*int32](c, 9)))
+	case 13:
+		give[cudnn.CudnnStatus_t](c, t.CudnnSetConvolution2dDescriptor(arg[cudnn.CudnnConvolutionDescriptor_t](c, 0), arg[int32](c, 1), arg[int32](c, 2), arg[int32](c, 3), arg[int32](c, 4), arg[int32](c, 5), arg[int32](c, 6), arg[cudnn.CudnnConvolutionMode_t](c, 7), arg[cudnn.CudnnDataType_t](c, 8)))
+	case 14:
+		give[cudnn.CudnnStatus_t](c, t.CudnnSetFilter4dDescriptor(arg[cudnn.CudnnFilterDescriptor_t](c, 0), arg[cudnn.CudnnDataType_t](c, 1), arg[cudnn.CudnnTensorFormat_t](c, 2), arg[int32](c, 3), arg[int32](c, 4), arg[int32](c, 5), arg[int32](c, 6)))
+	case 15:
+		give[cudnn.CudnnStatus_t](c, t.CudnnSetTensor4dDescriptor(arg[cudnn.CudnnTensorDescriptor_t](c, 0), arg[cudnn.CudnnTensorFormat_t](c, 1), arg[cudnn.CudnnDataType_t](c, 2), arg[int32](c, 3), arg[int32](c, 4), arg[int32](c, 5), arg[int32](c, 6)))
+	case 16:
+		give[cudnn.CudnnStatus_t](c, t.CudnnSetTensor4dDescriptorEx(arg[cudnn.CudnnTensorDescriptor_t](c, 0), arg[cudnn.CudnnDataType_t](c, 1), arg[int32](c, 2), arg[int32](c, 3), arg[int32](c, 4), arg[int32](c, 5), arg[int32](c, 6), arg[int32](c, 7), arg[int32](c, 8), arg[int32](c, 9)))
+	case 17:
+		give[cudnn.CudnnStatus_t](c, t.CudnnSetTensorNdDescriptorEx(arg[cudnn.CudnnTensorDescriptor_t](c, 0), arg[cudnn.CudnnTensorFormat_t](c, 1), arg[cudnn.CudnnDataType_t](c, 2), arg[int32](c, 3), arg[*int32](c, 4)))
+	}
+}
+
+func (r remote) CudnnBackendCreateDescriptor(descriptorType cudnn.CudnnBackendDescriptorType_t, descriptor *cudnn.CudnnBackendDescriptor_t) cudnn.CudnnStatus_t {
+	return invoke[cudnn.CudnnStatus_t](r, 6, 4, asWord(descriptorType), r.thread.keep(unsafe.Pointer(descriptor)))
+}
+
+func (r remote) CudnnBackendDestroyDescriptor(descriptor cudnn.CudnnBackendDescriptor_t) cudnn.CudnnStatus_t {
+	return invoke[cudnn.CudnnStatus_t](r, 6, 5, asWord(descriptor))
+}
+
+func (r remote) CudnnBackendFinalize(descriptor cudnn.CudnnBackendDescriptor_t) cudnn.CudnnStatus_t {
+	return invoke[cudnn.CudnnStatus_t](r, 6, 7, asWord(descriptor))
+}
+
+func (r remote) CudnnBackendGetAttribute(descriptor cudnn.CudnnBackendDescriptor_t, attributeName cudnn.CudnnBackendAttributeName_t, attributeType cudnn.CudnnBackendAttributeType_t, requestedElementCount int64, elementCount *int64, arrayOfElements uintptr) cudnn.CudnnStatus_t {
+	return invoke[cudnn.CudnnStatus_t](r, 6, 8, asWord(descriptor), asWord(attributeName), asWord(attributeType), asWord(requestedElementCount), r.thread.keep(unsafe.Pointer(elementCount)), asWord(arrayOfElements))
+}
+
+func (r remote) CudnnBackendSetAttribute(descriptor cudnn.CudnnBackendDescriptor_t, attributeName cudnn.CudnnBackendAttributeName_t, attributeType cudnn.CudnnBackendAttributeType_t, elementCount int64, arrayOfElements uintptr) cudnn.CudnnStatus_t {
+	return invoke[cudnn.CudnnStatus_t](r, 6, 11, asWord(descriptor), asWord(attributeName), asWord(attributeType), asWord(elementCount), asWord(arrayOfElements))
+}
+
+func (r remote) CudnnGetConvolutionNdDescriptor(convDesc cudnn.CudnnConvolutionDescriptor_t, arrayLengthRequested int32, arrayLength *int32, padA *int32, strideA *int32, dilationA *int32, mode *cudnn.CudnnConvolutionMode_t, computeType *cudnn.CudnnDataType_t) cudnn.CudnnStatus_t {
+	return invoke[cudnn.CudnnStatus_t](r, 6, 109, asWord(convDesc), asWord(arrayLengthRequested), r.thread.keep(unsafe.Pointer(arrayLength)), r.thread.keep(unsafe.Pointer(padA)), r.thread.keep(unsafe.Pointer(strideA)), r.thread.keep(unsafe.Pointer(dilationA)), r.thread.keep(unsafe.Pointer(mode)), r.thread.keep(unsafe.Pointer(computeType)))
+}
+
+func (r remote) CudnnGetFilterNdDescriptor(filterDesc cudnn.CudnnFilterDescriptor_t, nbDimsRequested int32, dataType *cudnn.CudnnDataType_t, format *cudnn.CudnnTensorFormat_t, nbDims *int32, filterDimA *int32) cudnn.CudnnStatus_t {
+	return invoke[cudnn.CudnnStatus_t](r, 6, 116, asWord(filterDesc), asWord(nbDimsRequested), r.thread.keep(unsafe.Pointer(dataType)), r.thread.keep(unsafe.Pointer(format)), r.thread.keep(unsafe.Pointer(nbDims)), r.thread.keep(unsafe.Pointer(filterDimA)))
+}
+
+func (r remote) CudnnGetRNNWeightParams(handle cudnn.CudnnHandle_t, rnnDesc cudnn.CudnnRNNDescriptor_t, pseudoLayer int32, weightSpaceSize uint64, weightSpace uintptr, linLayerID int32, mDesc cudnn.CudnnTensorDescriptor_t, mAddr *uintptr, bDesc cudnn.CudnnTensorDescriptor_t, bAddr *uintptr) cudnn.CudnnStatus_t {
+	return invoke[cudnn.CudnnStatus_t](r, 6, 139, asWord(handle), asWord(rnnDesc), asWord(pseudoLayer), asWord(weightSpaceSize), asWord(weightSpace), asWord(linLayerID), asWord(mDesc), r.thread.keep(unsafe.Pointer(mAddr)), asWord(bDesc), r.thread.keep(unsafe.Pointer(bAddr)))
+}
+
+func (r remote) CudnnGetTensorNdDescriptor(tensorDesc cudnn.CudnnTensorDescriptor_t, nbDimsRequested int32, dataType *cudnn.CudnnDataType_t, nbDims *int32, dimA *int32, strideA *int32) cudnn.CudnnStatus_t {
+	return invoke[cudnn.CudnnStatus_t](r, 6, 147, asWord(tensorDesc), asWord(nbDimsRequested), r.thread.keep(unsafe.Pointer(dataType)), r.thread.keep(unsafe.Pointer(nbDims)), r.thread.keep(unsafe.Pointer(dimA)), r.thread.keep(unsafe.Pointer(strideA)))
+}
+
+func (r remote) CudnnSetConvolutionNdDescriptor(convDesc cudnn.CudnnConvolutionDescriptor_t, arrayLength int32, padA *int32, filterStrideA *int32, dilationA *int32, mode cudnn.CudnnConvolutionMode_t, computeType cudnn.CudnnDataType_t) cudnn.CudnnStatus_t {
+	return invoke[cudnn.CudnnStatus_t](r, 6, 192, asWord(convDesc), asWord(arrayLength), r.thread.keep(unsafe.Pointer(padA)), r.thread.keep(unsafe.Pointer(filterStrideA)), r.thread.keep(unsafe.Pointer(dilationA)), asWord(mode), asWord(computeType))
+}
+
+func (r remote) CudnnSetFilterNdDescriptor(filterDesc cudnn.CudnnFilterDescriptor_t, dataType cudnn.CudnnDataType_t, format cudnn.CudnnTensorFormat_t, nbDims int32, filterDimA *int32) cudnn.CudnnStatus_t {
+	return invoke[cudnn.CudnnStatus_t](r, 6, 196, asWord(filterDesc), asWord(dataType), asWord(format), asWord(nbDims), r.thread.keep(unsafe.Pointer(filterDimA)))
+}
+
+func (r remote) CudnnSetTensorNdDescriptor(tensorDesc cudnn.CudnnTensorDescriptor_t, dataType cudnn.CudnnDataType_t, nbDims int32, dimA *int32, strideA *int32) cudnn.CudnnStatus_t {
+	return invoke[cudnn.CudnnStatus_t](r, 6, 212, asWord(tensorDesc), asWord(dataType), asWord(nbDims), r.thread.keep(unsafe.Pointer(dimA)), r.thread.keep(unsafe.Pointer(strideA)))
+}
+
+func (r remote) CudnnSetTensorNdDescriptorEx(tensorDesc cudnn.CudnnTensorDescriptor_t, format cudnn.CudnnTensorFormat_t, dataType cudnn.CudnnDataType_t, nbDims int32, dimA *int32) cudnn.CudnnStatus_t {
+	return invoke[cudnn.CudnnStatus_t](r, 6, 213, asWord(tensorDesc), asWord(format), asWord(dataType), asWord(nbDims), r.thread.keep(unsafe.Pointer(dimA)))
+}
+
+func (r remote) RcCudnnExecute(handle cudnn.CudnnHandle_t, plan cudnn.CudnnBackendDescriptor_t, workspace uintptr, count int64, uids *int64, pointers *uint64, byValue *uint8, valueBytes int64, values *uint8) cudnn.CudnnStatus_t {
+	return invoke[cudnn.CudnnStatus_t](r, 6, 224, asWord(handle), asWord(plan), asWord(workspace), asWord(count), r.thread.keep(unsafe.Pointer(uids)), r.thread.keep(unsafe.Pointer(pointers)), r.thread.keep(unsafe.Pointer(byValue)), asWord(valueBytes), r.thread.keep(unsafe.Pointer(values)))
+}
+
+func (r remote) RcCudnnFill(descriptor cudnn.CudnnBackendDescriptor_t, attribute cudnn.CudnnBackendAttributeName_t, count int64, descriptors *cudnn.CudnnBackendDescriptor_t) cudnn.CudnnStatus_t {
+	return invoke[cudnn.CudnnStatus_t](r, 6, 225, asWord(descriptor), asWord(attribute), asWord(count), r.thread.keep(unsafe.Pointer(descriptors)))
+}
+
+func (r remote) RcCudnnSurvey(count int64, configs *cudnn.CudnnBackendDescriptor_t, surveys *uint8) cudnn.CudnnStatus_t {
+	return invoke[cudnn.CudnnStatus_t](r, 6, 226, asWord(count), r.thread.keep(unsafe.Pointer(configs)), r.thread.keep(unsafe.Pointer(surveys)))
 }

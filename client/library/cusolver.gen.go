@@ -9,41 +9,41 @@ import (
 func (c *Call) cusolverExpression(e libcall.Expression, a []int64) int64 {
 	switch e {
 	case -1:
-		return libcall.Truth(isMatrix(a[1], a[2], a[4]) && a[1] >= a[2])
+		return libcall.Truth(libcall.IsMatrix(a[1], a[2], a[4]) && a[1] >= a[2])
 	case -2:
-		return libcall.Truth(isMatrix(a[1], a[2], a[4]))
+		return libcall.Truth(libcall.IsMatrix(a[1], a[2], a[4]))
 	case -3:
 		return libcall.Truth(decomposes(a[1], a[2], a[3], a[4], a[6], a[9], a[11]))
 	case -4:
 		return libcall.Truth(a[19] != 0)
 	case -5:
-		return libcall.Truth(twoWay(a[1]) && isMatrix(a[3], a[4], min(a[6], a[11])) && libcall.Holds(a[14], a[4]) && a[3] >= a[4] && a[4] >= a[2] && min(a[2], a[20]) > 0)
+		return libcall.Truth(twoWay(a[1]) && libcall.IsMatrix(a[3], a[4], min(a[6], a[11])) && libcall.Holds(a[14], a[4]) && a[3] >= a[4] && a[4] >= a[2] && min(a[2], a[20]) > 0)
 	case -6:
-		return libcall.Truth(twoWay(a[1], a[2]) && isMatrix(a[3], a[4], min(a[6], a[9])) && libcall.Holds(a[11], a[4]))
+		return libcall.Truth(twoWay(a[1], a[2]) && libcall.IsMatrix(a[3], a[4], min(a[6], a[9])) && libcall.Holds(a[11], a[4]))
 	case -7:
-		return libcall.Truth(twoWay(a[1]) && isMatrix(a[2], a[3], min(a[5], a[8])) && libcall.Holds(a[10], a[3]) && max(a[2], a[3]) <= 32 && a[15] > 0)
+		return libcall.Truth(twoWay(a[1]) && libcall.IsMatrix(a[2], a[3], min(a[5], a[8])) && libcall.Holds(a[10], a[3]) && max(a[2], a[3]) <= 32 && a[15] > 0)
 	case -8:
-		return libcall.Truth(a[1] <= 2 && isMatrix(a[2], a[2], a[5]) && isMatrix(a[2], a[3], a[8]))
+		return libcall.Truth(a[1] <= 2 && libcall.IsMatrix(a[2], a[2], a[5]) && libcall.IsMatrix(a[2], a[3], a[8]))
 	case -9:
-		return libcall.Truth(twoWay(a[1], a[2]) && isMatrix(a[3], a[3], a[5]))
+		return libcall.Truth(twoWay(a[1], a[2]) && libcall.IsMatrix(a[3], a[3], a[5]))
 	case -10:
-		return libcall.Truth(twoWay(a[1], a[2]) && isMatrix(a[3], a[3], a[5]) && a[11] > 0)
+		return libcall.Truth(twoWay(a[1], a[2]) && libcall.IsMatrix(a[3], a[3], a[5]) && a[11] > 0)
 	case -11:
-		return libcall.Truth(a[1] >= 1 && a[1] <= 3 && twoWay(a[2], a[3]) && isMatrix(a[4], a[4], min(a[6], a[8])))
+		return libcall.Truth(a[1] >= 1 && a[1] <= 3 && twoWay(a[2], a[3]) && libcall.IsMatrix(a[4], a[4], min(a[6], a[8])))
 	case -12:
-		return libcall.Truth(twoWay(a[1]) && isMatrix(a[2], a[2], a[4]))
+		return libcall.Truth(twoWay(a[1]) && libcall.IsMatrix(a[2], a[2], a[4]))
 	case -13:
 		return libcall.Truth(a[1] >= 0 && a[3] > 0 && a[4] >= 1 && a[5] >= a[4] && a[7] != 0)
 	case -14:
-		return libcall.Truth(twoWay(a[1]) && isMatrix(a[2], a[2], a[4]) && a[6] > 0)
+		return libcall.Truth(twoWay(a[1]) && libcall.IsMatrix(a[2], a[2], a[4]) && a[6] > 0)
 	case -15:
-		return libcall.Truth(twoWay(a[1]) && isMatrix(a[2], a[2], a[5]) && isMatrix(a[2], a[3], a[7]))
+		return libcall.Truth(twoWay(a[1]) && libcall.IsMatrix(a[2], a[2], a[5]) && libcall.IsMatrix(a[2], a[3], a[7]))
 	case -16:
-		return libcall.Truth(twoWay(a[1]) && isMatrix(a[2], a[2], min(a[5], a[7])) && a[3] == 1 && a[9] > 0)
+		return libcall.Truth(twoWay(a[1]) && libcall.IsMatrix(a[2], a[2], min(a[5], a[7])) && a[3] == 1 && a[9] > 0)
 	case -17:
-		return libcall.Truth(twoWay(a[1]) && isMatrix(a[2], a[3], a[6]) && a[4] >= 0 && (a[1] == 0 && a[2] >= a[3] && a[3] >= min(a[2], a[4]) || a[1] == 1 && a[3] >= a[2] && a[2] >= min(a[3], a[4])))
+		return libcall.Truth(twoWay(a[1]) && libcall.IsMatrix(a[2], a[3], a[6]) && a[4] >= 0 && (a[1] == 0 && a[2] >= a[3] && a[3] >= min(a[2], a[4]) || a[1] == 1 && a[3] >= a[2] && a[2] >= min(a[3], a[4])))
 	case -18:
-		return libcall.Truth(isMatrix(a[1], a[2], a[5]) && a[1] >= a[2] && a[2] >= a[3] && a[3] >= 0)
+		return libcall.Truth(libcall.IsMatrix(a[1], a[2], a[5]) && a[1] >= a[2] && a[2] >= a[3] && a[3] >= 0)
 	case -19:
 		return libcall.Truth(libcall.OneOf(a[2], 0, 2) && reflects(a[1], a[3], a[4], a[5], a[7], a[10]))
 	case -20:
@@ -53,17 +53,17 @@ func (c *Call) cusolverExpression(e libcall.Expression, a []int64) int64 {
 	case -22:
 		return libcall.Truth(twoWay(a[2]) && a[3] <= 1 && reflects(a[1], a[4], a[5], 0, a[7], a[10]))
 	case -23:
-		return libcall.Truth(isMatrix(a[2], a[3], a[6]))
+		return libcall.Truth(libcall.IsMatrix(a[2], a[3], a[6]))
 	case -24:
 		return libcall.Truth(decomposes(a[2], a[3], a[4], a[5], a[8], a[13], a[16]))
 	case -25:
-		return libcall.Truth(a[2] <= 2 && isMatrix(a[3], a[3], a[7]) && isMatrix(a[3], a[4], a[11]) && sameLapackType(a[5], a[9]))
+		return libcall.Truth(a[2] <= 2 && libcall.IsMatrix(a[3], a[3], a[7]) && libcall.IsMatrix(a[3], a[4], a[11]) && sameLapackType(a[5], a[9]))
 	case -26:
 		return libcall.Truth(a[1] <= objectOf(a[0]).Int("maxiters"))
 	case -27:
-		return libcall.Truth(twoWay(a[2]) && isMatrix(a[3], a[3], a[6]))
+		return libcall.Truth(twoWay(a[2]) && libcall.IsMatrix(a[3], a[3], a[6]))
 	case -28:
-		return libcall.Truth(twoWay(a[2]) && isMatrix(a[3], a[3], a[7]) && isMatrix(a[3], a[4], a[10]) && sameLapackType(a[5], a[8]))
+		return libcall.Truth(twoWay(a[2]) && libcall.IsMatrix(a[3], a[3], a[7]) && libcall.IsMatrix(a[3], a[4], a[10]) && sameLapackType(a[5], a[8]))
 	case -29:
 		return a[1]
 	case -30:
@@ -73,17 +73,17 @@ func (c *Call) cusolverExpression(e libcall.Expression, a []int64) int64 {
 	case -32:
 		return libcall.Truth(a[1] <= 2)
 	case -33:
-		return libcall.Truth(twoWay(a[2], a[3]) && isMatrix(a[4], a[4], a[7]))
+		return libcall.Truth(twoWay(a[2], a[3]) && libcall.IsMatrix(a[4], a[4], a[7]))
 	case -34:
-		return libcall.Truth(a[2] == 0 && twoWay(a[3]) && isMatrix(a[4], a[4], a[7]) && a[12] > 0 && libcall.Holds(a[15], a[3]*a[4]))
+		return libcall.Truth(a[2] == 0 && twoWay(a[3]) && libcall.IsMatrix(a[4], a[4], a[7]) && a[12] > 0 && libcall.Holds(a[15], a[3]*a[4]))
 	case -35:
-		return libcall.Truth(twoWay(a[2]) && a[3] == 0 && isMatrix(a[4], a[5], a[8]) && libcall.Holds(a[13], a[5]) && a[4] >= a[5] && a[5] > 0)
+		return libcall.Truth(twoWay(a[2]) && a[3] == 0 && libcall.IsMatrix(a[4], a[5], a[8]) && libcall.Holds(a[13], a[5]) && a[4] >= a[5] && a[5] > 0)
 	case -36:
-		return libcall.Truth(twoWay(a[2], a[3]) && isMatrix(a[4], a[4], a[7]) && a[16] > 0)
+		return libcall.Truth(twoWay(a[2], a[3]) && libcall.IsMatrix(a[4], a[4], a[7]) && a[16] > 0)
 	case -37:
-		return libcall.Truth(twoWay(a[1]) && isMatrix(a[2], a[2], a[6]) && isMatrix(a[2], a[3], a[10]))
+		return libcall.Truth(twoWay(a[1]) && libcall.IsMatrix(a[2], a[2], a[6]) && libcall.IsMatrix(a[2], a[3], a[10]))
 	case -38:
-		return libcall.Truth(twoWay(a[1], a[2]) && isMatrix(a[3], a[3], a[6]))
+		return libcall.Truth(twoWay(a[1], a[2]) && libcall.IsMatrix(a[3], a[3], a[6]))
 	case -39:
 		return libcall.Truth(min(a[0], a[1]) > 0)
 	case -40:

@@ -23,6 +23,8 @@ type MathLibrary struct {
 
 	Rows    map[string]*MathRow
 	Objects map[Type]*ObjectRow
+	// Services are calls of our own, which rows declare and the worker makes out of the library's functions.
+	Services []Function
 }
 
 // Majors are the versions of CUDA that MathLibrary.Sonames are for.

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -51,7 +52,7 @@ type mathTable struct {
 
 // ReadTable reads the library's files of the call table, and fails unless every export has a row.
 func (m *MathLibrary) ReadTable(from fs.FS) error {
-	m.Rows, m.Objects = map[string]*MathRow{}, map[Type]*ObjectRow{}
+	m.Rows, m.Objects, m.Services = map[string]*MathRow{}, map[Type]*ObjectRow{}, nil
 	t := &mathTable{MathLibrary: m, numbers: map[int]string{}}
 	names, err := fs.Glob(from, "calls/"+m.Name+"/*.calls")
 	if err != nil {
@@ -102,6 +103,8 @@ func (t *mathTable) addFile(file, text string) error {
 			err = t.addDefaults(strings.Join(words[1:], " "))
 		case len(words) < 3:
 			err = errors.New("want: NUMBER CLASS NAME [FLAG...] [NOTE...]")
+		case strings.HasPrefix(words[2], "rc"):
+			err = t.addService(place, words)
 		default:
 			err = t.addRow(place, words)
 		}
@@ -154,6 +157,30 @@ func (t *mathTable) addDefaults(text string) error {
 	return err
 }
 
+// addService reads a row whose name is followed by its parameters.
+func (t *mathTable) addService(place string, words []string) error {
+	signature, rest, closed := strings.Cut(strings.Join(words[2:], " "), ")")
+	name, params, _ := strings.Cut(signature, "(")
+	if !closed {
+		return errors.New("a service needs its parameters")
+	}
+	f := Function{Name: name, Result: t.Status}
+	for param := range strings.SplitSeq(params, ",") {
+		name, typ, ok := strings.Cut(strings.TrimSpace(param), " ")
+		if !ok {
+			return fmt.Errorf("the parameter %s has no type", name)
+		}
+		f.Params = append(f.Params, Field{Name: name, Type: Type(typ)})
+	}
+	t.Services = append(t.Services, f)
+	slices.SortFunc(t.Services, func(a, b Function) int { return strings.Compare(a.Name, b.Name) })
+	return t.addRow(place, append([]string{words[0], words[1], name}, strings.Fields(rest)...))
+}
+
+func (t *mathTable) declared(name string) *Function {
+	return cmp.Or(t.Function(name), find(t.Services, name, func(f *Function) string { return f.Name }))
+}
+
 func (t *mathTable) addRow(place string, words []string) error {
 	row := MathRow{Place: place, Class: Class(words[1]), Defaults: t.defaults}
 	text, err := strings.Join(words[3:], " "), error(nil)
@@ -189,7 +216,7 @@ func (t *mathTable) addRow(place string, words []string) error {
 		if err := t.enter(name, &own, words[0] != "-"); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
-		for _, p := range t.Function(name).Params {
+		for _, p := range t.declared(name).Params {
 			delete(unused, p.Name)
 		}
 	}
@@ -202,7 +229,7 @@ func (t *mathTable) addRow(place string, words []string) error {
 }
 
 func (t *mathTable) enter(name string, row *MathRow, numbered bool) error {
-	switch f := t.Function(name); {
+	switch f := t.declared(name); {
 	case f == nil:
 		return fmt.Errorf("%s does not export it", t.Title)
 	case f.Result == "" && row.Class != Refused:

@@ -7,233 +7,268 @@ import (
 )
 
 const cudnnText = `
-{"Objects":null,"Names":{"0":"CUDNN_STATUS_SUCCESS","1001":"CUDNN_STATUS_NOT_INITIALIZED","1002":"CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH","1003":"CUDNN_STATUS_SERIALIZATION_VERSION_MISMATCH","1004":"CUDNN_STATUS_DEPRECATED","1005":"CUDNN_STATUS_LICENSE_ERROR","1006":"CUDNN_STATUS_RUNTIME_IN_PROGRESS","1007":"CUDNN_STATUS_RUNTIME_FP_OVERFLOW","1008":"CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED","2000":"CUDNN_STATUS_BAD_PARAM","2001":"CUDNN_STATUS_INVALID_VALUE","2002":"CUDNN_STATUS_BAD_PARAM_NULL_POINTER","2003":"CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER","2004":"CUDNN_STATUS_BAD_PARAM_NOT_FINALIZED","2005":"CUDNN_STATUS_BAD_PARAM_OUT_OF_BOUND","2006":"CUDNN_STATUS_BAD_PARAM_SIZE_INSUFFICIENT","2007":"CUDNN_STATUS_BAD_PARAM_STREAM_MISMATCH","2008":"CUDNN_STATUS_BAD_PARAM_SHAPE_MISMATCH","2009":"CUDNN_STATUS_BAD_PARAM_DUPLICATED_ENTRIES","2010":"CUDNN_STATUS_BAD_PARAM_ATTRIBUTE_TYPE","2011":"CUDNN_STATUS_BAD_PARAM_CUDA_GRAPH_MISMATCH","2012":"CUDNN_STATUS_BAD_PARAM_DESCRIPTOR_TYPE","3000":"CUDNN_STATUS_NOT_SUPPORTED","3001":"CUDNN_STATUS_NOT_SUPPORTED_GRAPH_PATTERN","3002":"CUDNN_STATUS_NOT_SUPPORTED_SHAPE","3003":"CUDNN_STATUS_NOT_SUPPORTED_DATA_TYPE","3004":"CUDNN_STATUS_NOT_SUPPORTED_LAYOUT","3005":"CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER","3006":"CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDART","3007":"CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH","3008":"CUDNN_STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING","3009":"CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE","3010":"CUDNN_STATUS_NOT_SUPPORTED_SHARED_MEMORY_INSUFFICIENT","3011":"CUDNN_STATUS_NOT_SUPPORTED_PADDING","3012":"CUDNN_STATUS_NOT_SUPPORTED_BAD_LAUNCH_PARAM","3013":"CUDNN_STATUS_NOT_SUPPORTED_CUDA_GRAPH_NATIVE_API","3014":"CUDNN_STATUS_NOT_SUPPORTED_INVALID_DYNAMIC_SHAPE","4000":"CUDNN_STATUS_INTERNAL_ERROR","4001":"CUDNN_STATUS_INTERNAL_ERROR_COMPILATION_FAILED","4002":"CUDNN_STATUS_INTERNAL_ERROR_UNEXPECTED_VALUE","4003":"CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED","4004":"CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED","4005":"CUDNN_STATUS_INTERNAL_ERROR_BAD_LAUNCH_PARAM","4006":"CUDNN_STATUS_INTERNAL_ERROR_TEXTURE_CREATION_FAILED","5000":"CUDNN_STATUS_EXECUTION_FAILED","5001":"CUDNN_STATUS_EXECUTION_FAILED_CUDA_DRIVER","5002":"CUDNN_STATUS_EXECUTION_FAILED_CUBLAS","5003":"CUDNN_STATUS_EXECUTION_FAILED_CUDART","5004":"CUDNN_STATUS_EXECUTION_FAILED_CURAND"}}
-cudnnActivationBackward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnActivationForward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnAddTensor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnAdvVersionCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnBackendCreateDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnBackendDestroyDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnBackendExecute 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnBackendFinalize 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnBackendGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnBackendInitialize 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnBackendPopulateCudaGraph 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnBackendSetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnBackendUpdateCudaGraph 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnBatchNormalizationBackward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnBatchNormalizationBackwardEx 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnBatchNormalizationForwardInference 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnBatchNormalizationForwardTraining 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnBatchNormalizationForwardTrainingEx 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnBuildRNNDynamic 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCTCLoss 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCTCLoss_v8 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCnnVersionCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnConvolutionBackwardBias 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnConvolutionBackwardData 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnConvolutionBackwardFilter 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnConvolutionBiasActivationForward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnConvolutionForward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreate 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreateActivationDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreateAttnDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreateCTCLossDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreateConvolutionDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreateDropoutDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreateFilterDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreateFusedOpsConstParamPack 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreateFusedOpsPlan 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreateFusedOpsVariantParamPack 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreateLRNDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreateOpTensorDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreatePoolingDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreateRNNDataDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreateRNNDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreateReduceTensorDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreateSeqDataDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreateSpatialTransformerDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreateTensorDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnCreateTensorTransformDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDeriveBNTensorDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDeriveNormTensorDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroy 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroyActivationDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroyAttnDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroyCTCLossDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroyConvolutionDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroyDropoutDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroyFilterDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroyFusedOpsConstParamPack 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroyFusedOpsPlan 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroyFusedOpsVariantParamPack 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroyLRNDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroyOpTensorDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroyPoolingDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroyRNNDataDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroyRNNDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroyReduceTensorDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroySeqDataDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroySpatialTransformerDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroyTensorDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDestroyTensorTransformDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDivisiveNormalizationBackward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDivisiveNormalizationForward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDropoutBackward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDropoutForward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDropoutGetReserveSpaceSize 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnDropoutGetStatesSize 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnFindConvolutionBackwardDataAlgorithm 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnFindConvolutionBackwardDataAlgorithmEx 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnFindConvolutionBackwardFilterAlgorithm 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnFindConvolutionBackwardFilterAlgorithmEx 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnFindConvolutionForwardAlgorithm 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnFindConvolutionForwardAlgorithmEx 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnFusedOpsExecute 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetActivationDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetActivationDescriptorSwishBeta 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetAttnDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetBackdoor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetBatchNormalizationBackwardExWorkspaceSize 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetBatchNormalizationTrainingExReserveSpaceSize 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetCTCLossDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetCTCLossDescriptorEx 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetCTCLossDescriptor_v8 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetCTCLossDescriptor_v9 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetCTCLossWorkspaceSize 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetCTCLossWorkspaceSize_v8 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetCallback 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetConvolution2dDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetConvolution2dForwardOutputDim 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetConvolutionBackwardDataAlgorithmMaxCount 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetConvolutionBackwardDataAlgorithm_v7 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetConvolutionBackwardDataWorkspaceSize 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetConvolutionBackwardFilterAlgorithmMaxCount 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetConvolutionBackwardFilterAlgorithm_v7 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetConvolutionBackwardFilterWorkspaceSize 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetConvolutionForwardAlgorithmMaxCount 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetConvolutionForwardAlgorithm_v7 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetConvolutionForwardWorkspaceSize 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetConvolutionGroupCount 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetConvolutionMathType 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetConvolutionNdDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetConvolutionNdForwardOutputDim 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetConvolutionReorderType 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetCudartVersion 0 {"Refusal":"rcuda does not forward it yet","Result":"l"}
-cudnnGetDropoutDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetErrorString 0 {"Refusal":"rcuda does not forward it yet","Result":"p"}
-cudnnGetFilter4dDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetFilterNdDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetFilterSizeInBytes 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetFoldedConvBackwardDataDescriptors 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetFusedOpsConstParamPackAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetFusedOpsVariantParamPackAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetLRNDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetLastErrorString 0 {"Refusal":"rcuda does not forward it yet","Result":"v"}
-cudnnGetMaxDeviceVersion 0 {"Refusal":"rcuda does not forward it yet","Result":"l"}
-cudnnGetMultiHeadAttnBuffers 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetMultiHeadAttnWeights 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetNormalizationBackwardWorkspaceSize 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetNormalizationForwardTrainingWorkspaceSize 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetNormalizationTrainingReserveSpaceSize 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetOpTensorDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetPooling2dDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetPooling2dForwardOutputDim 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetPoolingNdDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetPoolingNdForwardOutputDim 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetProperty 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetRNNDataDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetRNNDescriptor_v8 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetRNNDropoutLocationsInternal 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetRNNTempSpaceSizes 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetRNNWeightParams 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetRNNWeightSpaceSize 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetReduceTensorDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetReductionIndicesSize 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetReductionWorkspaceSize 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetSeqDataDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetStream 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetTensor4dDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetTensorNdDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetTensorSizeInBytes 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetTensorTransformDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnGetVersion 0 {"Refusal":"rcuda does not forward it yet","Result":"l"}
-cudnnGraphVersionCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnIm2Col 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnInitTransformDest 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnLRNCrossChannelBackward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnLRNCrossChannelForward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnMakeFusedOpsPlan 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnMultiHeadAttnBackwardData 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnMultiHeadAttnBackwardWeights 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnMultiHeadAttnForward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnNormalizationBackward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnNormalizationForwardInference 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnNormalizationForwardTraining 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnOpTensor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnOpsVersionCheck 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnPoolingBackward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnPoolingForward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnQueryRuntimeError 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnRNNBackwardData_v8 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnRNNBackwardWeights_v8 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnRNNForward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnRNNGetClip_v8 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnRNNGetClip_v9 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnRNNSetClip_v8 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnRNNSetClip_v9 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnReduceTensor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnReorderFilterAndBias 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnRestoreDropoutDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnScaleTensor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetActivationDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetActivationDescriptorSwishBeta 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetAttnDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetBackdoor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetBackdoorEx 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetCTCLossDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetCTCLossDescriptorEx 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetCTCLossDescriptor_v8 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetCTCLossDescriptor_v9 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetCallback 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetConvolution2dDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetConvolutionGroupCount 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetConvolutionMathType 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetConvolutionNdDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetConvolutionReorderType 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetDropoutDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetFilter4dDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetFilterNdDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetFusedOpsConstParamPackAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetFusedOpsVariantParamPackAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetLRNDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetOpTensorDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetPooling2dDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetPoolingNdDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetRNNDataDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetRNNDescriptor_v8 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetReduceTensorDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetSeqDataDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetSpatialTransformerNdDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetStream 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetTensor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetTensor4dDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetTensor4dDescriptorEx 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetTensorNdDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetTensorNdDescriptorEx 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSetTensorTransformDescriptor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSoftmaxBackward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSoftmaxForward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSpatialTfGridGeneratorBackward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSpatialTfGridGeneratorForward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSpatialTfSamplerBackward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnSpatialTfSamplerForward 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnTransformFilter 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnTransformTensor 0 {"Refusal":"rcuda does not forward it yet"}
-cudnnTransformTensorEx 0 {"Refusal":"rcuda does not forward it yet"}
+{"Objects":[{"Kind":117,"Invalid":2000},{"Kind":113,"Invalid":2000},{"Kind":126,"Invalid":2000},{"Kind":116,"Invalid":2000,"Defaults":{"groupCount":1,"mathType":0,"reorderType":0}},{"Kind":123,"Invalid":2000},{"Kind":115,"Invalid":2000},{"Kind":112,"Context":true,"Invalid":2000,"Defaults":{"streamId":0}},{"Kind":119,"Invalid":2000},{"Kind":120,"Invalid":2000},{"Kind":118,"Invalid":2000},{"Kind":125,"Invalid":2000},{"Kind":124,"Invalid":2000},{"Kind":121,"Invalid":2000},{"Kind":122,"Invalid":2000},{"Kind":114,"Invalid":2000}],"Names":{"0":"CUDNN_STATUS_SUCCESS","1001":"CUDNN_STATUS_NOT_INITIALIZED","1002":"CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH","1003":"CUDNN_STATUS_SERIALIZATION_VERSION_MISMATCH","1004":"CUDNN_STATUS_DEPRECATED","1005":"CUDNN_STATUS_LICENSE_ERROR","1006":"CUDNN_STATUS_RUNTIME_IN_PROGRESS","1007":"CUDNN_STATUS_RUNTIME_FP_OVERFLOW","1008":"CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED","2000":"CUDNN_STATUS_BAD_PARAM","2001":"CUDNN_STATUS_INVALID_VALUE","2002":"CUDNN_STATUS_BAD_PARAM_NULL_POINTER","2003":"CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER","2004":"CUDNN_STATUS_BAD_PARAM_NOT_FINALIZED","2005":"CUDNN_STATUS_BAD_PARAM_OUT_OF_BOUND","2006":"CUDNN_STATUS_BAD_PARAM_SIZE_INSUFFICIENT","2007":"CUDNN_STATUS_BAD_PARAM_STREAM_MISMATCH","2008":"CUDNN_STATUS_BAD_PARAM_SHAPE_MISMATCH","2009":"CUDNN_STATUS_BAD_PARAM_DUPLICATED_ENTRIES","2010":"CUDNN_STATUS_BAD_PARAM_ATTRIBUTE_TYPE","2011":"CUDNN_STATUS_BAD_PARAM_CUDA_GRAPH_MISMATCH","2012":"CUDNN_STATUS_BAD_PARAM_DESCRIPTOR_TYPE","3000":"CUDNN_STATUS_NOT_SUPPORTED","3001":"CUDNN_STATUS_NOT_SUPPORTED_GRAPH_PATTERN","3002":"CUDNN_STATUS_NOT_SUPPORTED_SHAPE","3003":"CUDNN_STATUS_NOT_SUPPORTED_DATA_TYPE","3004":"CUDNN_STATUS_NOT_SUPPORTED_LAYOUT","3005":"CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER","3006":"CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDART","3007":"CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH","3008":"CUDNN_STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING","3009":"CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE","3010":"CUDNN_STATUS_NOT_SUPPORTED_SHARED_MEMORY_INSUFFICIENT","3011":"CUDNN_STATUS_NOT_SUPPORTED_PADDING","3012":"CUDNN_STATUS_NOT_SUPPORTED_BAD_LAUNCH_PARAM","3013":"CUDNN_STATUS_NOT_SUPPORTED_CUDA_GRAPH_NATIVE_API","3014":"CUDNN_STATUS_NOT_SUPPORTED_INVALID_DYNAMIC_SHAPE","4000":"CUDNN_STATUS_INTERNAL_ERROR","4001":"CUDNN_STATUS_INTERNAL_ERROR_COMPILATION_FAILED","4002":"CUDNN_STATUS_INTERNAL_ERROR_UNEXPECTED_VALUE","4003":"CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED","4004":"CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED","4005":"CUDNN_STATUS_INTERNAL_ERROR_BAD_LAUNCH_PARAM","4006":"CUDNN_STATUS_INTERNAL_ERROR_TEXTURE_CREATION_FAILED","5000":"CUDNN_STATUS_EXECUTION_FAILED","5001":"CUDNN_STATUS_EXECUTION_FAILED_CUDA_DRIVER","5002":"CUDNN_STATUS_EXECUTION_FAILED_CUBLAS","5003":"CUDNN_STATUS_EXECUTION_FAILED_CUDART","5004":"CUDNN_STATUS_EXECUTION_FAILED_CURAND"}}
+cudnnActivationBackward 5312 {"Queued":true,"Work":true,"Vet":[-2],"Params":[["handle:o",{"Kind":112}],["activationDesc:o",{"Kind":117}],["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-1}]}],["yDesc:o",{"Kind":114}],"y:p",["dyDesc:o",{"Kind":114}],"dy:p",["xDesc:o",{"Kind":114}],"x:p",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-1}]}],["dxDesc:o",{"Kind":114}],"dx:p"]}
+cudnnActivationForward 5311 {"Queued":true,"Work":true,"Vet":[-4],"Params":[["handle:o",{"Kind":112}],["activationDesc:o",{"Kind":117}],["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-3}]}],["xDesc:o",{"Kind":114}],"x:p",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-3}]}],["yDesc:o",{"Kind":114}],"y:p"]}
+cudnnAddTensor 5302 {"Queued":true,"Work":true,"Vet":[-6],"Params":[["handle:o",{"Kind":112}],["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-5}]}],["aDesc:o",{"Kind":114}],"A:p",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-5}]}],["cDesc:o",{"Kind":114}],"C:p"]}
+cudnnAdvVersionCheck 5110 {"Cached":true}
+cudnnBackendCreateDescriptor 5120 {"Method":1,"Queued":true,"Checks":[{"Holds":-7,"Otherwise":4003}],"Params":["descriptorType:u",["descriptor:p",{"Uses":[{"Op":9,"Size":8,"Kind":113}]}]]}
+cudnnBackendDestroyDescriptor 5121 {"Method":2,"Queued":true,"Params":[["descriptor:o",{"Kind":113,"Gone":true}]]}
+cudnnBackendExecute 0 {"Method":3,"Params":[["handle:o",{"Kind":112}],["executionPlan:o",{"Kind":113}],["variantPack:o",{"Kind":113}]]}
+cudnnBackendFinalize 5123 {"Method":4,"Set":true,"Cached":true,"Params":[["descriptor:o",{"Kind":113}]]}
+cudnnBackendGetAttribute 5124 {"Method":5,"Cached":true,"Params":[["descriptor:o",{"Kind":113}],"attributeName:u","attributeType:u","requestedElementCount:l",["elementCount:p",{"Optional":true,"Uses":[{"Op":7,"Size":8}]}],["arrayOfElements:p",{"Changed":true,"Uses":[{"Op":6,"Size":8,"Kind":113,"Length":1,"When":2},{"Op":8,"Size":1,"Length":3,"When":4}]}]]}
+cudnnBackendInitialize 0 {"Refusal":"it makes a descriptor in the program's own memory; use cudnnBackendCreateDescriptor"}
+cudnnBackendPopulateCudaGraph 0 {"Refusal":"capture cudnnBackendExecute in a stream instead"}
+cudnnBackendSetAttribute 5122 {"Method":6,"Queued":true,"Set":true,"Key":-8,"Params":[["descriptor:o",{"Kind":113}],"attributeName:u","attributeType:u","elementCount:l",["arrayOfElements:p",{"Uses":[{"Op":6,"Size":8,"Kind":113,"Length":1,"When":2},{"Op":6,"Size":8,"Kind":112,"Length":1,"When":5},{"Op":6,"Size":1,"Length":3,"When":4}]}]]}
+cudnnBackendUpdateCudaGraph 0 {"Refusal":"capture cudnnBackendExecute in a stream instead"}
+cudnnBatchNormalizationBackward 5376 {"Queued":true,"Work":true,"Vet":[-8,-10],"Checks":[{"Holds":-9,"Otherwise":2000}],"Params":[["handle:o",{"Kind":112}],"mode:u",["alphaDataDiff:p",{"Uses":[{"Op":6,"Size":1,"Length":-3}]}],["betaDataDiff:p",{"Uses":[{"Op":6,"Size":1,"Length":-3}]}],["alphaParamDiff:p",{"Uses":[{"Op":6,"Size":1,"Length":-3}]}],["betaParamDiff:p",{"Uses":[{"Op":6,"Size":1,"Length":-3}]}],["xDesc:o",{"Kind":114}],"x:p",["dyDesc:o",{"Kind":114}],"dy:p",["dxDesc:o",{"Kind":114}],"dx:p",["dBnScaleBiasDesc:o",{"Kind":114}],"bnScale:p","dBnScaleResult:p","dBnBiasResult:p","epsilon:d","savedMean:p","savedInvVariance:p"]}
+cudnnBatchNormalizationBackwardEx 5377 {"Queued":true,"Work":true,"Vet":[-8,-13,-14,-15,-16],"Checks":[{"Holds":-12,"Otherwise":2000}],"Params":[["handle:o",{"Kind":112}],"mode:u","bnOps:u",["alphaDataDiff:p",{"Uses":[{"Op":6,"Size":1,"Length":-11}]}],["betaDataDiff:p",{"Uses":[{"Op":6,"Size":1,"Length":-11}]}],["alphaParamDiff:p",{"Uses":[{"Op":6,"Size":1,"Length":-11}]}],["betaParamDiff:p",{"Uses":[{"Op":6,"Size":1,"Length":-11}]}],["xDesc:o",{"Kind":114}],"xData:p",["yDesc:o",{"Kind":114,"Optional":true}],"yData:p",["dyDesc:o",{"Kind":114}],"dyData:p",["dzDesc:o",{"Kind":114,"Optional":true}],"dzData:p",["dxDesc:o",{"Kind":114}],"dxData:p",["dBnScaleBiasDesc:o",{"Kind":114}],"bnScaleData:p","bnBiasData:p","dBnScaleData:p","dBnBiasData:p","epsilon:d","savedMean:p","savedInvVariance:p",["activationDesc:o",{"Kind":117,"Optional":true}],"workSpace:p","workSpaceSizeInBytes:l","reserveSpace:p","reserveSpaceSizeInBytes:l"]}
+cudnnBatchNormalizationForwardInference 5373 {"Queued":true,"Work":true,"Vet":[-8,-19],"Checks":[{"Holds":-18,"Otherwise":2000}],"Params":[["handle:o",{"Kind":112}],"mode:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-17}]}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-17}]}],["xDesc:o",{"Kind":114}],"x:p",["yDesc:o",{"Kind":114}],"y:p",["bnScaleBiasMeanVarDesc:o",{"Kind":114}],"bnScale:p","bnBias:p","estimatedMean:p","estimatedVariance:p","epsilon:d"]}
+cudnnBatchNormalizationForwardTraining 5374 {"Queued":true,"Work":true,"Vet":[-8,-19],"Checks":[{"Holds":-20,"Otherwise":2000}],"Params":[["handle:o",{"Kind":112}],"mode:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-17}]}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-17}]}],["xDesc:o",{"Kind":114}],"x:p",["yDesc:o",{"Kind":114}],"y:p",["bnScaleBiasMeanVarDesc:o",{"Kind":114}],"bnScale:p","bnBias:p","exponentialAverageFactor:d","resultRunningMean:p","resultRunningVariance:p","epsilon:d","resultSaveMean:p","resultSaveInvVariance:p"]}
+cudnnBatchNormalizationForwardTrainingEx 5375 {"Queued":true,"Work":true,"Vet":[-8,-13,-22,-23,-24],"Checks":[{"Holds":-21,"Otherwise":2000}],"Params":[["handle:o",{"Kind":112}],"mode:u","bnOps:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-5}]}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-5}]}],["xDesc:o",{"Kind":114}],"xData:p",["zDesc:o",{"Kind":114,"Optional":true}],"zData:p",["yDesc:o",{"Kind":114}],"yData:p",["bnScaleBiasMeanVarDesc:o",{"Kind":114}],"bnScale:p","bnBias:p","exponentialAverageFactor:d","resultRunningMean:p","resultRunningVariance:p","epsilon:d","resultSaveMean:p","resultSaveInvVariance:p",["activationDesc:o",{"Kind":117,"Optional":true}],"workspace:p","workSpaceSizeInBytes:l","reserveSpace:p","reserveSpaceSizeInBytes:l"]}
+cudnnBuildRNNDynamic 5383 {"Params":[["handle:o",{"Kind":112}],["rnnDesc:o",{"Kind":124,"Changed":true,"Forgets":["plan"]}],"miniBatch:i"]}
+cudnnCTCLoss 5391 {"Queued":true,"Work":true,"Waits":true,"Vet":[-27,-28],"Params":[["handle:o",{"Kind":112}],["probsDesc:o",{"Kind":114}],"probs:p",["hostLabels:p",{"Optional":true,"Uses":[{"Op":6,"Size":4,"Length":-25}]}],["hostLabelLengths:p",{"Uses":[{"Op":6,"Size":4,"Length":-26}]}],["hostInputLengths:p",{"Uses":[{"Op":6,"Size":4,"Length":-26}]}],"costs:p",["gradientsDesc:o",{"Kind":114,"Optional":true}],"gradients:p","algo:u",["ctcLossDesc:o",{"Kind":126}],"workspace:p","workSpaceSizeInBytes:l"]}
+cudnnCTCLoss_v8 5393 {"Queued":true,"Work":true,"Vet":[-8,-29],"Params":[["handle:o",{"Kind":112}],"algo:u",["ctcLossDesc:o",{"Kind":126}],["probsDesc:o",{"Kind":114}],"probs:p","labels:p","labelLengths:p","inputLengths:p","costs:p",["gradientsDesc:o",{"Kind":114,"Optional":true}],"gradients:p","workSpaceSizeInBytes:l","workspace:p"]}
+cudnnCnnVersionCheck 5109 {"Cached":true}
+cudnnConvolutionBackwardBias 5364 {"Queued":true,"Work":true,"Vet":[-6],"Params":[["handle:o",{"Kind":112}],["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-30}]}],["dyDesc:o",{"Kind":114}],"dy:p",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-30}]}],["dbDesc:o",{"Kind":114}],"db:p"]}
+cudnnConvolutionBackwardData 5362 {"Queued":true,"Work":true,"Vet":[-31,-27,-32,-33],"Params":[["handle:o",{"Kind":112}],["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-17}]}],["wDesc:o",{"Kind":115}],"w:p",["dyDesc:o",{"Kind":114}],"dy:p",["convDesc:o",{"Kind":116}],"algo:u","workSpace:p","workSpaceSizeInBytes:l",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-17}]}],["dxDesc:o",{"Kind":114}],"dx:p"]}
+cudnnConvolutionBackwardFilter 5363 {"Queued":true,"Work":true,"Vet":[-31,-27,-32,-33],"Params":[["handle:o",{"Kind":112}],["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-17}]}],["xDesc:o",{"Kind":114}],"x:p",["dyDesc:o",{"Kind":114}],"dy:p",["convDesc:o",{"Kind":116}],"algo:u","workSpace:p","workSpaceSizeInBytes:l",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-17}]}],["dwDesc:o",{"Kind":115}],"dw:p"]}
+cudnnConvolutionBiasActivationForward 5361 {"Queued":true,"Work":true,"Vet":[-31,-27,-35,-36],"Params":[["handle:o",{"Kind":112}],["alpha1:p",{"Uses":[{"Op":6,"Size":1,"Length":-34}]}],["xDesc:o",{"Kind":114}],"x:p",["wDesc:o",{"Kind":115}],"w:p",["convDesc:o",{"Kind":116}],"algo:u","workSpace:p","workSpaceSizeInBytes:l",["alpha2:p",{"Uses":[{"Op":6,"Size":1,"Length":-34}]}],["zDesc:o",{"Kind":114}],"z:p",["biasDesc:o",{"Kind":114}],"bias:p",["activationDesc:o",{"Kind":117}],["yDesc:o",{"Kind":114}],"y:p"]}
+cudnnConvolutionForward 5360 {"Queued":true,"Work":true,"Vet":[-31,-27,-32,-33],"Params":[["handle:o",{"Kind":112}],["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-37}]}],["xDesc:o",{"Kind":114}],"x:p",["wDesc:o",{"Kind":115}],"w:p",["convDesc:o",{"Kind":116}],"algo:u","workSpace:p","workSpaceSizeInBytes:l",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-37}]}],["yDesc:o",{"Kind":114}],"y:p"]}
+cudnnCreate 5100 {"Method":7,"Queued":true,"Params":[["handle:p",{"Uses":[{"Op":9,"Size":8,"Kind":112}]}]]}
+cudnnCreateActivationDescriptor 5180 {"Queued":true,"Params":[["activationDesc:p",{"Uses":[{"Op":9,"Size":8,"Kind":117}]}]]}
+cudnnCreateAttnDescriptor 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnCreateCTCLossDescriptor 5250 {"Queued":true,"Params":[["ctcLossDesc:p",{"Uses":[{"Op":9,"Size":8,"Kind":126}]}]]}
+cudnnCreateConvolutionDescriptor 5170 {"Queued":true,"Params":[["convDesc:p",{"Uses":[{"Op":9,"Size":8,"Kind":116}]}]]}
+cudnnCreateDropoutDescriptor 5220 {"Queued":true,"Params":[["dropoutDesc:p",{"Uses":[{"Op":9,"Size":8,"Kind":123}]}]]}
+cudnnCreateFilterDescriptor 5160 {"Queued":true,"Params":[["filterDesc:p",{"Uses":[{"Op":9,"Size":8,"Kind":115}]}]]}
+cudnnCreateFusedOpsConstParamPack 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnCreateFusedOpsPlan 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnCreateFusedOpsVariantParamPack 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnCreateLRNDescriptor 5200 {"Queued":true,"Params":[["normDesc:p",{"Uses":[{"Op":9,"Size":8,"Kind":119}]}]]}
+cudnnCreateOpTensorDescriptor 5205 {"Queued":true,"Params":[["opTensorDesc:p",{"Uses":[{"Op":9,"Size":8,"Kind":120}]}]]}
+cudnnCreatePoolingDescriptor 5190 {"Queued":true,"Params":[["poolingDesc:p",{"Uses":[{"Op":9,"Size":8,"Kind":118}]}]]}
+cudnnCreateRNNDataDescriptor 5240 {"Queued":true,"Params":[["rnnDataDesc:p",{"Uses":[{"Op":9,"Size":8,"Kind":125}]}]]}
+cudnnCreateRNNDescriptor 5230 {"Queued":true,"Params":[["rnnDesc:p",{"Uses":[{"Op":9,"Size":8,"Kind":124}]}]]}
+cudnnCreateReduceTensorDescriptor 5210 {"Queued":true,"Params":[["reduceTensorDesc:p",{"Uses":[{"Op":9,"Size":8,"Kind":121}]}]]}
+cudnnCreateSeqDataDescriptor 0 {"Refusal":"it serves only the deprecated attention functions"}
+cudnnCreateSpatialTransformerDescriptor 5215 {"Queued":true,"Params":[["stDesc:p",{"Uses":[{"Op":9,"Size":8,"Kind":122}]}]]}
+cudnnCreateTensorDescriptor 5150 {"Queued":true,"Params":[["tensorDesc:p",{"Uses":[{"Op":9,"Size":8,"Kind":114}]}]]}
+cudnnCreateTensorTransformDescriptor 0 {"Refusal":"folding and padding transforms are deprecated"}
+cudnnDeriveBNTensorDescriptor 5157 {"Cached":true,"Params":[["derivedBnDesc:o",{"Kind":114,"Changed":true}],["xDesc:o",{"Kind":114}],"mode:u"]}
+cudnnDeriveNormTensorDescriptor 0 {"Refusal":"it serves only the deprecated normalization functions"}
+cudnnDestroy 5101 {"Queued":true,"Waits":true,"Params":[["handle:o",{"Kind":112,"Gone":true,"Optional":true}]]}
+cudnnDestroyActivationDescriptor 5181 {"Queued":true,"Params":[["activationDesc:o",{"Kind":117,"Gone":true,"Optional":true}]]}
+cudnnDestroyAttnDescriptor 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnDestroyCTCLossDescriptor 5251 {"Queued":true,"Params":[["ctcLossDesc:o",{"Kind":126,"Gone":true,"Optional":true}]]}
+cudnnDestroyConvolutionDescriptor 5171 {"Queued":true,"Params":[["convDesc:o",{"Kind":116,"Gone":true,"Optional":true}]]}
+cudnnDestroyDropoutDescriptor 5221 {"Queued":true,"Params":[["dropoutDesc:o",{"Kind":123,"Gone":true,"Optional":true}]]}
+cudnnDestroyFilterDescriptor 5161 {"Queued":true,"Params":[["filterDesc:o",{"Kind":115,"Gone":true,"Optional":true}]]}
+cudnnDestroyFusedOpsConstParamPack 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnDestroyFusedOpsPlan 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnDestroyFusedOpsVariantParamPack 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnDestroyLRNDescriptor 5201 {"Queued":true,"Params":[["lrnDesc:o",{"Kind":119,"Gone":true,"Optional":true}]]}
+cudnnDestroyOpTensorDescriptor 5206 {"Queued":true,"Params":[["opTensorDesc:o",{"Kind":120,"Gone":true,"Optional":true}]]}
+cudnnDestroyPoolingDescriptor 5191 {"Queued":true,"Params":[["poolingDesc:o",{"Kind":118,"Gone":true,"Optional":true}]]}
+cudnnDestroyRNNDataDescriptor 5241 {"Queued":true,"Params":[["rnnDataDesc:o",{"Kind":125,"Gone":true,"Optional":true}]]}
+cudnnDestroyRNNDescriptor 5231 {"Queued":true,"Params":[["rnnDesc:o",{"Kind":124,"Gone":true,"Optional":true}]]}
+cudnnDestroyReduceTensorDescriptor 5211 {"Queued":true,"Params":[["reduceTensorDesc:o",{"Kind":121,"Gone":true,"Optional":true}]]}
+cudnnDestroySeqDataDescriptor 0 {"Refusal":"it serves only the deprecated attention functions"}
+cudnnDestroySpatialTransformerDescriptor 5216 {"Queued":true,"Params":[["stDesc:o",{"Kind":122,"Gone":true,"Optional":true}]]}
+cudnnDestroyTensorDescriptor 5151 {"Queued":true,"Params":[["tensorDesc:o",{"Kind":114,"Gone":true,"Optional":true}]]}
+cudnnDestroyTensorTransformDescriptor 0 {"Refusal":"folding and padding transforms are deprecated"}
+cudnnDivisiveNormalizationBackward 5320 {"Queued":true,"Work":true,"Vet":[-13,-38],"Params":[["handle:o",{"Kind":112}],["normDesc:o",{"Kind":119}],"mode:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-17}]}],["xDesc:o",{"Kind":114}],"x:p","means:p","dy:p","temp:p","temp2:p",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-17}]}],["dXdMeansDesc:o",{"Kind":114}],"dx:p","dMeans:p"]}
+cudnnDivisiveNormalizationForward 5319 {"Queued":true,"Work":true,"Vet":[-13,-40],"Params":[["handle:o",{"Kind":112}],["normDesc:o",{"Kind":119}],"mode:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-39}]}],["xDesc:o",{"Kind":114}],"x:p","means:p","temp:p","temp2:p",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-39}]}],["yDesc:o",{"Kind":114}],"y:p"]}
+cudnnDropoutBackward 5338 {"Queued":true,"Work":true,"Vet":[-41,-31],"Params":[["handle:o",{"Kind":112}],["dropoutDesc:o",{"Kind":123}],["dydesc:o",{"Kind":114}],"dy:p",["dxdesc:o",{"Kind":114}],"dx:p","reserveSpace:p","reserveSpaceSizeInBytes:l"]}
+cudnnDropoutForward 5337 {"Queued":true,"Work":true,"Vet":[-41,-31],"Params":[["handle:o",{"Kind":112}],["dropoutDesc:o",{"Kind":123}],["xdesc:o",{"Kind":114}],"x:p",["ydesc:o",{"Kind":114}],"y:p","reserveSpace:p","reserveSpaceSizeInBytes:l"]}
+cudnnDropoutGetReserveSpaceSize 5336 {"Cached":true,"Params":[["xdesc:o",{"Kind":114}],["sizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnDropoutGetStatesSize 5335 {"Cached":true,"Params":[["handle:o",{"Kind":112}],["sizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnFindConvolutionBackwardDataAlgorithm 5352 {"Work":true,"Params":[["handle:o",{"Kind":112}],["wDesc:o",{"Kind":115}],["dyDesc:o",{"Kind":114}],["convDesc:o",{"Kind":116}],["dxDesc:o",{"Kind":114}],"requestedAlgoCount:i",["returnedAlgoCount:p",{"Uses":[{"Op":7,"Size":4}]}],["perfResults:p",{"Uses":[{"Op":7,"Size":48,"Length":6}]}]]}
+cudnnFindConvolutionBackwardDataAlgorithmEx 5353 {"Work":true,"Params":[["handle:o",{"Kind":112}],["wDesc:o",{"Kind":115}],"w:p",["dyDesc:o",{"Kind":114}],"dy:p",["convDesc:o",{"Kind":116}],["dxDesc:o",{"Kind":114}],"dx:p","requestedAlgoCount:i",["returnedAlgoCount:p",{"Uses":[{"Op":7,"Size":4}]}],["perfResults:p",{"Uses":[{"Op":7,"Size":48,"Length":7}]}],"workSpace:p","workSpaceSizeInBytes:l"]}
+cudnnFindConvolutionBackwardFilterAlgorithm 5354 {"Work":true,"Params":[["handle:o",{"Kind":112}],["xDesc:o",{"Kind":114}],["dyDesc:o",{"Kind":114}],["convDesc:o",{"Kind":116}],["dwDesc:o",{"Kind":115}],"requestedAlgoCount:i",["returnedAlgoCount:p",{"Uses":[{"Op":7,"Size":4}]}],["perfResults:p",{"Uses":[{"Op":7,"Size":48,"Length":6}]}]]}
+cudnnFindConvolutionBackwardFilterAlgorithmEx 5355 {"Work":true,"Params":[["handle:o",{"Kind":112}],["xDesc:o",{"Kind":114}],"x:p",["dyDesc:o",{"Kind":114}],"y:p",["convDesc:o",{"Kind":116}],["dwDesc:o",{"Kind":115}],"dw:p","requestedAlgoCount:i",["returnedAlgoCount:p",{"Uses":[{"Op":7,"Size":4}]}],["perfResults:p",{"Uses":[{"Op":7,"Size":48,"Length":7}]}],"workSpace:p","workSpaceSizeInBytes:l"]}
+cudnnFindConvolutionForwardAlgorithm 5350 {"Work":true,"Params":[["handle:o",{"Kind":112}],["xDesc:o",{"Kind":114}],["wDesc:o",{"Kind":115}],["convDesc:o",{"Kind":116}],["yDesc:o",{"Kind":114}],"requestedAlgoCount:i",["returnedAlgoCount:p",{"Uses":[{"Op":7,"Size":4}]}],["perfResults:p",{"Uses":[{"Op":7,"Size":48,"Length":6}]}]]}
+cudnnFindConvolutionForwardAlgorithmEx 5351 {"Work":true,"Params":[["handle:o",{"Kind":112}],["xDesc:o",{"Kind":114}],"x:p",["wDesc:o",{"Kind":115}],"w:p",["convDesc:o",{"Kind":116}],["yDesc:o",{"Kind":114}],"y:p","requestedAlgoCount:i",["returnedAlgoCount:p",{"Uses":[{"Op":7,"Size":4}]}],["perfResults:p",{"Uses":[{"Op":7,"Size":48,"Length":7}]}],"workSpace:p","workSpaceSizeInBytes:l"]}
+cudnnFusedOpsExecute 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnGetActivationDescriptor 5184 {"Get":true,"Params":[["activationDesc:o",{"Kind":117}],["mode:p",{"Uses":[{"Op":7,"Size":4}]}],["reluNanOpt:p",{"Uses":[{"Op":7,"Size":4}]}],["coef:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetActivationDescriptorSwishBeta 5185 {"Get":true,"Params":[["activationDesc:o",{"Kind":117}],["swish_beta:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetAttnDescriptor 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnGetBackdoor 0 {"Refusal":"NVIDIA does not document it"}
+cudnnGetBatchNormalizationBackwardExWorkspaceSize 5371 {"Cached":true,"Params":[["handle:o",{"Kind":112}],"mode:u","bnOps:u",["xDesc:o",{"Kind":114}],["yDesc:o",{"Kind":114,"Optional":true}],["dyDesc:o",{"Kind":114}],["dzDesc:o",{"Kind":114,"Optional":true}],["dxDesc:o",{"Kind":114,"Optional":true}],["dBnScaleBiasDesc:o",{"Kind":114}],["activationDesc:o",{"Kind":117,"Optional":true}],["sizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize 5370 {"Cached":true,"Params":[["handle:o",{"Kind":112}],"mode:u","bnOps:u",["xDesc:o",{"Kind":114}],["zDesc:o",{"Kind":114,"Optional":true}],["yDesc:o",{"Kind":114,"Optional":true}],["bnScaleBiasMeanVarDesc:o",{"Kind":114}],["activationDesc:o",{"Kind":117,"Optional":true}],["sizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetBatchNormalizationTrainingExReserveSpaceSize 5372 {"Cached":true,"Params":[["handle:o",{"Kind":112}],"mode:u","bnOps:u",["activationDesc:o",{"Kind":117,"Optional":true}],["xDesc:o",{"Kind":114}],["sizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetCTCLossDescriptor 5256 {"Get":true,"Params":[["ctcLossDesc:o",{"Kind":126}],["compType:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cudnnGetCTCLossDescriptorEx 5257 {"Get":true,"Params":[["ctcLossDesc:o",{"Kind":126}],["compType:p",{"Uses":[{"Op":7,"Size":4}]}],["normMode:p",{"Uses":[{"Op":7,"Size":4}]}],["gradMode:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cudnnGetCTCLossDescriptor_v8 5258 {"Get":true,"Params":[["ctcLossDesc:o",{"Kind":126}],["compType:p",{"Uses":[{"Op":7,"Size":4}]}],["normMode:p",{"Uses":[{"Op":7,"Size":4}]}],["gradMode:p",{"Uses":[{"Op":7,"Size":4}]}],["maxLabelLength:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cudnnGetCTCLossDescriptor_v9 5259 {"Get":true,"Params":[["ctcLossDesc:o",{"Kind":126}],["compType:p",{"Uses":[{"Op":7,"Size":4}]}],["normMode:p",{"Uses":[{"Op":7,"Size":4}]}],["ctcGradMode:p",{"Uses":[{"Op":7,"Size":4}]}],["maxLabelLength:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cudnnGetCTCLossWorkspaceSize 5390 {"Cached":true,"Params":[["handle:o",{"Kind":112}],["probsDesc:o",{"Kind":114}],["gradientsDesc:o",{"Kind":114,"Optional":true}],["labels:p",{"Uses":[{"Op":6,"Size":4,"Length":-25}]}],["labelLengths:p",{"Uses":[{"Op":6,"Size":4,"Length":-26}]}],["inputLengths:p",{"Uses":[{"Op":6,"Size":4,"Length":-26}]}],"algo:u",["ctcLossDesc:o",{"Kind":126}],["sizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetCTCLossWorkspaceSize_v8 5392 {"Cached":true,"Params":[["handle:o",{"Kind":112}],"algo:u",["ctcLossDesc:o",{"Kind":126}],["probsDesc:o",{"Kind":114}],["gradientsDesc:o",{"Kind":114,"Optional":true}],["sizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetCallback 0 {"Refusal":"the log would be the server's"}
+cudnnGetConvolution2dDescriptor 0 {"Method":8,"Params":[["convDesc:o",{"Kind":116}],"pad_h:p","pad_w:p","u:p","v:p","dilation_h:p","dilation_w:p","mode:p","computeType:p"]}
+cudnnGetConvolution2dForwardOutputDim 5176 {"Cached":true,"Params":[["convDesc:o",{"Kind":116}],["inputTensorDesc:o",{"Kind":114}],["filterDesc:o",{"Kind":115}],["n:p",{"Uses":[{"Op":7,"Size":4}]}],["c:p",{"Uses":[{"Op":7,"Size":4}]}],["h:p",{"Uses":[{"Op":7,"Size":4}]}],["w:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cudnnGetConvolutionBackwardDataAlgorithmMaxCount 5343 {"Cached":true,"Params":[["handle:o",{"Kind":112}],["count:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cudnnGetConvolutionBackwardDataAlgorithm_v7 5344 {"Cached":true,"Params":[["handle:o",{"Kind":112}],["filterDesc:o",{"Kind":115}],["diffDesc:o",{"Kind":114}],["convDesc:o",{"Kind":116}],["gradDesc:o",{"Kind":114}],"requestedAlgoCount:i",["returnedAlgoCount:p",{"Uses":[{"Op":7,"Size":4}]}],["perfResults:p",{"Uses":[{"Op":7,"Size":48,"Length":6}]}]]}
+cudnnGetConvolutionBackwardDataWorkspaceSize 5345 {"Cached":true,"Params":[["handle:o",{"Kind":112}],["wDesc:o",{"Kind":115}],["dyDesc:o",{"Kind":114}],["convDesc:o",{"Kind":116}],["dxDesc:o",{"Kind":114}],"algo:u",["sizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetConvolutionBackwardFilterAlgorithmMaxCount 5346 {"Cached":true,"Params":[["handle:o",{"Kind":112}],["count:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cudnnGetConvolutionBackwardFilterAlgorithm_v7 5347 {"Cached":true,"Params":[["handle:o",{"Kind":112}],["srcDesc:o",{"Kind":114}],["diffDesc:o",{"Kind":114}],["convDesc:o",{"Kind":116}],["gradDesc:o",{"Kind":115}],"requestedAlgoCount:i",["returnedAlgoCount:p",{"Uses":[{"Op":7,"Size":4}]}],["perfResults:p",{"Uses":[{"Op":7,"Size":48,"Length":6}]}]]}
+cudnnGetConvolutionBackwardFilterWorkspaceSize 5348 {"Cached":true,"Params":[["handle:o",{"Kind":112}],["xDesc:o",{"Kind":114}],["dyDesc:o",{"Kind":114}],["convDesc:o",{"Kind":116}],["gradDesc:o",{"Kind":115}],"algo:u",["sizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetConvolutionForwardAlgorithmMaxCount 5340 {"Cached":true,"Params":[["handle:o",{"Kind":112}],["count:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cudnnGetConvolutionForwardAlgorithm_v7 5341 {"Cached":true,"Params":[["handle:o",{"Kind":112}],["srcDesc:o",{"Kind":114}],["filterDesc:o",{"Kind":115}],["convDesc:o",{"Kind":116}],["destDesc:o",{"Kind":114}],"requestedAlgoCount:i",["returnedAlgoCount:p",{"Uses":[{"Op":7,"Size":4}]}],["perfResults:p",{"Uses":[{"Op":7,"Size":48,"Length":6}]}]]}
+cudnnGetConvolutionForwardWorkspaceSize 5342 {"Cached":true,"Params":[["handle:o",{"Kind":112}],["xDesc:o",{"Kind":114}],["wDesc:o",{"Kind":115}],["convDesc:o",{"Kind":116}],["yDesc:o",{"Kind":114}],"algo:u",["sizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetConvolutionGroupCount 0 {"Get":true,"Params":[["convDesc:o",{"Kind":116}],["groupCount:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cudnnGetConvolutionMathType 0 {"Get":true,"Params":[["convDesc:o",{"Kind":116}],["mathType:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cudnnGetConvolutionNdDescriptor 5178 {"Get":true,"Params":[["convDesc:o",{"Kind":116}],"arrayLengthRequested:i",["arrayLength:p",{"Uses":[{"Op":7,"Size":4}]}],["padA:p",{"Uses":[{"Op":7,"Size":4,"Length":8}]}],["strideA:p",{"Field":"filterStrideA","Uses":[{"Op":7,"Size":4,"Length":8}]}],["dilationA:p",{"Uses":[{"Op":7,"Size":4,"Length":8}]}],["mode:p",{"Uses":[{"Op":7,"Size":4}]}],["computeType:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cudnnGetConvolutionNdForwardOutputDim 5177 {"Cached":true,"Params":[["convDesc:o",{"Kind":116}],["inputTensorDesc:o",{"Kind":114}],["filterDesc:o",{"Kind":115}],"nbDims:i",["tensorOuputDimA:p",{"Uses":[{"Op":7,"Size":4,"Length":1}]}]]}
+cudnnGetConvolutionReorderType 0 {"Get":true,"Params":[["convDesc:o",{"Kind":116}],["reorderType:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cudnnGetCudartVersion 5104 {"Cached":true,"Result":"l"}
+cudnnGetDropoutDescriptor 5224 {"Get":true,"Params":[["dropoutDesc:o",{"Kind":123}],["handle:o",{"Kind":112}],["dropout:p",{"Uses":[{"Op":7,"Size":4}]}],["states:p",{"Uses":[{"Op":7,"Size":8}]}],["seed:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetErrorString 0 {"Method":9,"Result":"p","Params":["status:u"]}
+cudnnGetFilter4dDescriptor 0 {"Method":10,"Params":[["filterDesc:o",{"Kind":115}],"dataType:p","format:p","k:p","c:p","h:p","w:p"]}
+cudnnGetFilterNdDescriptor 5163 {"Get":true,"Params":[["filterDesc:o",{"Kind":115}],"nbDimsRequested:i",["dataType:p",{"Uses":[{"Op":7,"Size":4}]}],["format:p",{"Uses":[{"Op":7,"Size":4}]}],["nbDims:p",{"Uses":[{"Op":7,"Size":4}]}],["filterDimA:p",{"Uses":[{"Op":7,"Size":4,"Length":8}]}]]}
+cudnnGetFilterSizeInBytes 5156 {"Cached":true,"Params":[["filterDesc:o",{"Kind":115}],["size:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetFoldedConvBackwardDataDescriptors 0 {"Refusal":"folding and padding transforms are deprecated"}
+cudnnGetFusedOpsConstParamPackAttribute 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnGetFusedOpsVariantParamPackAttribute 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnGetLRNDescriptor 5203 {"Get":true,"Params":[["normDesc:o",{"Kind":119}],["lrnN:p",{"Uses":[{"Op":7,"Size":4}]}],["lrnAlpha:p",{"Uses":[{"Op":7,"Size":8}]}],["lrnBeta:p",{"Uses":[{"Op":7,"Size":8}]}],["lrnK:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetLastErrorString 5111 {"Result":"v","Params":[["message:p",{"Uses":[{"Op":7,"Size":1,"Length":8}]}],"max_size:l"]}
+cudnnGetMaxDeviceVersion 5105 {"Cached":true,"Result":"l"}
+cudnnGetMultiHeadAttnBuffers 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnGetMultiHeadAttnWeights 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnGetNormalizationBackwardWorkspaceSize 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnGetNormalizationForwardTrainingWorkspaceSize 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnGetNormalizationTrainingReserveSpaceSize 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnGetOpTensorDescriptor 5208 {"Get":true,"Params":[["opTensorDesc:o",{"Kind":120}],["opTensorOp:p",{"Uses":[{"Op":7,"Size":4}]}],["opTensorCompType:p",{"Uses":[{"Op":7,"Size":4}]}],["opTensorNanOpt:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cudnnGetPooling2dDescriptor 5194 {"Get":true,"Params":[["poolingDesc:o",{"Kind":118}],["mode:p",{"Uses":[{"Op":7,"Size":4}]}],["maxpoolingNanOpt:p",{"Uses":[{"Op":7,"Size":4}]}],["windowHeight:p",{"Uses":[{"Op":7,"Size":4}]}],["windowWidth:p",{"Uses":[{"Op":7,"Size":4}]}],["verticalPadding:p",{"Uses":[{"Op":7,"Size":4}]}],["horizontalPadding:p",{"Uses":[{"Op":7,"Size":4}]}],["verticalStride:p",{"Uses":[{"Op":7,"Size":4}]}],["horizontalStride:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cudnnGetPooling2dForwardOutputDim 5196 {"Cached":true,"Params":[["poolingDesc:o",{"Kind":118}],["inputTensorDesc:o",{"Kind":114}],["n:p",{"Uses":[{"Op":7,"Size":4}]}],["c:p",{"Uses":[{"Op":7,"Size":4}]}],["h:p",{"Uses":[{"Op":7,"Size":4}]}],["w:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cudnnGetPoolingNdDescriptor 5195 {"Get":true,"Params":[["poolingDesc:o",{"Kind":118}],"nbDimsRequested:i",["mode:p",{"Uses":[{"Op":7,"Size":4}]}],["maxpoolingNanOpt:p",{"Uses":[{"Op":7,"Size":4}]}],["nbDims:p",{"Uses":[{"Op":7,"Size":4}]}],["windowDimA:p",{"Uses":[{"Op":7,"Size":4,"Length":8}]}],["paddingA:p",{"Uses":[{"Op":7,"Size":4,"Length":8}]}],["strideA:p",{"Uses":[{"Op":7,"Size":4,"Length":8}]}]]}
+cudnnGetPoolingNdForwardOutputDim 5197 {"Cached":true,"Params":[["poolingDesc:o",{"Kind":118}],["inputTensorDesc:o",{"Kind":114}],"nbDims:i",["outputTensorDimA:p",{"Uses":[{"Op":7,"Size":4,"Length":9}]}]]}
+cudnnGetProperty 5106 {"Cached":true,"Params":["type:u",["value:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cudnnGetRNNDataDescriptor 5243 {"Get":true,"Params":[["rnnDataDesc:o",{"Kind":125}],["dataType:p",{"Uses":[{"Op":7,"Size":4}]}],["layout:p",{"Uses":[{"Op":7,"Size":4}]}],["maxSeqLength:p",{"Uses":[{"Op":7,"Size":4}]}],["batchSize:p",{"Uses":[{"Op":7,"Size":4}]}],["vectorSize:p",{"Uses":[{"Op":7,"Size":4}]}],"arrayLengthRequested:i",["seqLengthArray:p",{"Uses":[{"Op":7,"Size":4,"Length":10}]}],["paddingFill:p",{"Uses":[{"Op":7,"Size":1,"Length":-42}]}]]}
+cudnnGetRNNDescriptor_v8 5233 {"Get":true,"Params":[["rnnDesc:o",{"Kind":124}],["algo:p",{"Optional":true,"Uses":[{"Op":7,"Size":4}]}],["cellMode:p",{"Optional":true,"Uses":[{"Op":7,"Size":4}]}],["biasMode:p",{"Optional":true,"Uses":[{"Op":7,"Size":4}]}],["dirMode:p",{"Optional":true,"Uses":[{"Op":7,"Size":4}]}],["inputMode:p",{"Optional":true,"Uses":[{"Op":7,"Size":4}]}],["dataType:p",{"Optional":true,"Uses":[{"Op":7,"Size":4}]}],["mathPrec:p",{"Optional":true,"Uses":[{"Op":7,"Size":4}]}],["mathType:p",{"Optional":true,"Uses":[{"Op":7,"Size":4}]}],["inputSize:p",{"Optional":true,"Uses":[{"Op":7,"Size":4}]}],["hiddenSize:p",{"Optional":true,"Uses":[{"Op":7,"Size":4}]}],["projSize:p",{"Optional":true,"Uses":[{"Op":7,"Size":4}]}],["numLayers:p",{"Optional":true,"Uses":[{"Op":7,"Size":4}]}],["dropoutDesc:p",{"Optional":true,"Uses":[{"Op":7,"Size":8,"Kind":123}]}],["auxFlags:p",{"Optional":true,"Uses":[{"Op":7,"Size":4}]}]]}
+cudnnGetRNNDropoutLocationsInternal 0 {"Refusal":"NVIDIA does not document it"}
+cudnnGetRNNTempSpaceSizes 5381 {"Cached":true,"Params":[["handle:o",{"Kind":112}],["rnnDesc:o",{"Kind":124}],"fwdMode:u",["xDesc:o",{"Kind":125}],["workSpaceSize:p",{"Optional":true,"Uses":[{"Op":7,"Size":8}]}],["reserveSpaceSize:p",{"Optional":true,"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetRNNWeightParams 5382 {"Method":11,"Cached":true,"Params":[["handle:o",{"Kind":112}],["rnnDesc:o",{"Kind":124}],"pseudoLayer:i","weightSpaceSize:l","weightSpace:p","linLayerID:i",["mDesc:o",{"Kind":114,"Optional":true,"Changed":true}],["mAddr:p",{"Optional":true,"Uses":[{"Op":7,"Size":8}]}],["bDesc:o",{"Kind":114,"Optional":true,"Changed":true}],["bAddr:p",{"Optional":true,"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetRNNWeightSpaceSize 5380 {"Cached":true,"Params":[["handle:o",{"Kind":112}],["rnnDesc:o",{"Kind":124}],["weightSpaceSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetReduceTensorDescriptor 5213 {"Get":true,"Params":[["reduceTensorDesc:o",{"Kind":121}],["reduceTensorOp:p",{"Uses":[{"Op":7,"Size":4}]}],["reduceTensorCompType:p",{"Uses":[{"Op":7,"Size":4}]}],["reduceTensorNanOpt:p",{"Uses":[{"Op":7,"Size":4}]}],["reduceTensorIndices:p",{"Uses":[{"Op":7,"Size":4}]}],["reduceTensorIndicesType:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cudnnGetReductionIndicesSize 5304 {"Cached":true,"Params":[["handle:o",{"Kind":112}],["reduceTensorDesc:o",{"Kind":121}],["aDesc:o",{"Kind":114}],["cDesc:o",{"Kind":114}],["sizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetReductionWorkspaceSize 5305 {"Cached":true,"Params":[["handle:o",{"Kind":112}],["reduceTensorDesc:o",{"Kind":121}],["aDesc:o",{"Kind":114}],["cDesc:o",{"Kind":114}],["sizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetSeqDataDescriptor 0 {"Refusal":"it serves only the deprecated attention functions"}
+cudnnGetStream 0 {"Get":true,"Params":[["handle:o",{"Kind":112}],["streamId:p",{"Uses":[{"Op":7,"Size":8,"Kind":2}]}]]}
+cudnnGetTensor4dDescriptor 0 {"Method":12,"Params":[["tensorDesc:o",{"Kind":114}],"dataType:p","n:p","c:p","h:p","w:p","nStride:p","cStride:p","hStride:p","wStride:p"]}
+cudnnGetTensorNdDescriptor 5154 {"Get":true,"Params":[["tensorDesc:o",{"Kind":114}],"nbDimsRequested:i",["dataType:p",{"Uses":[{"Op":7,"Size":4}]}],["nbDims:p",{"Uses":[{"Op":7,"Size":4}]}],["dimA:p",{"Uses":[{"Op":7,"Size":4,"Length":8}]}],["strideA:p",{"Uses":[{"Op":7,"Size":4,"Length":8}]}]]}
+cudnnGetTensorSizeInBytes 5155 {"Cached":true,"Params":[["tensorDesc:o",{"Kind":114}],["size:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnGetTensorTransformDescriptor 0 {"Refusal":"folding and padding transforms are deprecated"}
+cudnnGetVersion 5103 {"Cached":true,"Result":"l"}
+cudnnGraphVersionCheck 5107 {"Cached":true}
+cudnnIm2Col 5365 {"Queued":true,"Work":true,"Vet":[-43],"Params":[["handle:o",{"Kind":112}],["xDesc:o",{"Kind":114}],"x:p",["wDesc:o",{"Kind":115}],["convDesc:o",{"Kind":116}],"colBuffer:p"]}
+cudnnInitTransformDest 0 {"Refusal":"folding and padding transforms are deprecated"}
+cudnnLRNCrossChannelBackward 5318 {"Queued":true,"Work":true,"Vet":[-13,-44],"Params":[["handle:o",{"Kind":112}],["normDesc:o",{"Kind":119}],"lrnMode:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-17}]}],["yDesc:o",{"Kind":114}],"y:p",["dyDesc:o",{"Kind":114}],"dy:p",["xDesc:o",{"Kind":114}],"x:p",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-17}]}],["dxDesc:o",{"Kind":114}],"dx:p"]}
+cudnnLRNCrossChannelForward 5317 {"Queued":true,"Work":true,"Vet":[-13,-45],"Params":[["handle:o",{"Kind":112}],["normDesc:o",{"Kind":119}],"lrnMode:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-11}]}],["xDesc:o",{"Kind":114}],"x:p",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-11}]}],["yDesc:o",{"Kind":114}],"y:p"]}
+cudnnMakeFusedOpsPlan 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnMultiHeadAttnBackwardData 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnMultiHeadAttnBackwardWeights 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnMultiHeadAttnForward 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnNormalizationBackward 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnNormalizationForwardInference 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnNormalizationForwardTraining 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnOpTensor 5303 {"Queued":true,"Work":true,"Vet":[-47],"Params":[["handle:o",{"Kind":112}],["opTensorDesc:o",{"Kind":120}],["alpha1:p",{"Uses":[{"Op":6,"Size":1,"Length":-46}]}],["aDesc:o",{"Kind":114}],"A:p",["alpha2:p",{"Uses":[{"Op":6,"Size":1,"Length":-46}]}],["bDesc:o",{"Kind":114}],"B:p",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-46}]}],["cDesc:o",{"Kind":114}],"C:p"]}
+cudnnOpsVersionCheck 5108 {"Cached":true}
+cudnnPoolingBackward 5316 {"Queued":true,"Work":true,"Vet":[-2],"Params":[["handle:o",{"Kind":112}],["poolingDesc:o",{"Kind":118}],["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-5}]}],["yDesc:o",{"Kind":114,"Optional":true}],"y:p",["dyDesc:o",{"Kind":114}],"dy:p",["xDesc:o",{"Kind":114,"Optional":true}],"x:p",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-5}]}],["dxDesc:o",{"Kind":114}],"dx:p"]}
+cudnnPoolingForward 5315 {"Queued":true,"Work":true,"Vet":[-4],"Params":[["handle:o",{"Kind":112}],["poolingDesc:o",{"Kind":118}],["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-3}]}],["xDesc:o",{"Kind":114}],"x:p",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-3}]}],["yDesc:o",{"Kind":114}],"y:p"]}
+cudnnQueryRuntimeError 5112 {"Work":true,"Params":[["handle:o",{"Kind":112}],["rstatus:p",{"Uses":[{"Op":7,"Size":4}]}],"mode:u",["tag:p",{"Null":true}]]}
+cudnnRNNBackwardData_v8 5385 {"Queued":true,"Work":true,"Vet":[-48,-49,-50],"Params":[["handle:o",{"Kind":112}],["rnnDesc:o",{"Kind":124}],"devSeqLengths:p",["yDesc:o",{"Kind":125}],"y:p","dy:p",["xDesc:o",{"Kind":125}],"dx:p",["hDesc:o",{"Kind":114,"Optional":true}],"hx:p","dhy:p","dhx:p",["cDesc:o",{"Kind":114,"Optional":true}],"cx:p","dcy:p","dcx:p","weightSpaceSize:l","weightSpace:p","workSpaceSize:l","workSpace:p","reserveSpaceSize:l","reserveSpace:p"]}
+cudnnRNNBackwardWeights_v8 5386 {"Queued":true,"Work":true,"Vet":[-13,-51,-52,-53],"Params":[["handle:o",{"Kind":112}],["rnnDesc:o",{"Kind":124}],"addGrad:u","devSeqLengths:p",["xDesc:o",{"Kind":125}],"x:p",["hDesc:o",{"Kind":114,"Optional":true}],"hx:p",["yDesc:o",{"Kind":125}],"y:p","weightSpaceSize:l","dweightSpace:p","workSpaceSize:l","workSpace:p","reserveSpaceSize:l","reserveSpace:p"]}
+cudnnRNNForward 5384 {"Queued":true,"Work":true,"Vet":[-13,-55,-56,-57],"Checks":[{"Holds":-54,"Otherwise":2000}],"Params":[["handle:o",{"Kind":112}],["rnnDesc:o",{"Kind":124}],"fwdMode:u","devSeqLengths:p",["xDesc:o",{"Kind":125}],"x:p",["yDesc:o",{"Kind":125}],"y:p",["hDesc:o",{"Kind":114,"Optional":true}],"hx:p","hy:p",["cDesc:o",{"Kind":114,"Optional":true}],"cx:p","cy:p","weightSpaceSize:l","weightSpace:p","workSpaceSize:l","workSpace:p","reserveSpaceSize:l","reserveSpace:p"]}
+cudnnRNNGetClip_v8 5236 {"Get":true,"Params":[["rnnDesc:o",{"Kind":124}],["clipMode:p",{"Optional":true,"Uses":[{"Op":7,"Size":4}]}],["clipNanOpt:p",{"Optional":true,"Uses":[{"Op":7,"Size":4}]}],["lclip:p",{"Optional":true,"Uses":[{"Op":7,"Size":8}]}],["rclip:p",{"Optional":true,"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnRNNGetClip_v9 5237 {"Get":true,"Params":[["rnnDesc:o",{"Kind":124}],["clipMode:p",{"Optional":true,"Uses":[{"Op":7,"Size":4}]}],["lclip:p",{"Optional":true,"Uses":[{"Op":7,"Size":8}]}],["rclip:p",{"Optional":true,"Uses":[{"Op":7,"Size":8}]}]]}
+cudnnRNNSetClip_v8 5234 {"Queued":true,"Set":true,"Checks":[{"Holds":-58,"Otherwise":2000}],"Params":[["rnnDesc:o",{"Kind":124}],"clipMode:u","clipNanOpt:u","lclip:d","rclip:d"]}
+cudnnRNNSetClip_v9 5235 {"Queued":true,"Set":true,"Checks":[{"Holds":-59,"Otherwise":2000}],"Params":[["rnnDesc:o",{"Kind":124}],"clipMode:u","lclip:d","rclip:d"]}
+cudnnReduceTensor 5306 {"Queued":true,"Work":true,"Vet":[-28,-61,-62],"Params":[["handle:o",{"Kind":112}],["reduceTensorDesc:o",{"Kind":121}],"indices:p","indicesSizeInBytes:l","workspace:p","workspaceSizeInBytes:l",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-60}]}],["aDesc:o",{"Kind":114}],"A:p",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-60}]}],["cDesc:o",{"Kind":114}],"C:p"]}
+cudnnReorderFilterAndBias 5366 {"Queued":true,"Work":true,"Vet":[-13,-63],"Params":[["handle:o",{"Kind":112}],["filterDesc:o",{"Kind":115}],"reorderType:u","filterData:p","reorderedFilterData:p","reorderBias:i","biasData:p","reorderedBiasData:p"]}
+cudnnRestoreDropoutDescriptor 5223 {"Queued":true,"Set":true,"Resets":true,"Vet":[-64,-65,-66],"Params":[["dropoutDesc:o",{"Kind":123}],["handle:o",{"Kind":112}],"dropout:f","states:p","stateSizeInBytes:l","seed:l"]}
+cudnnScaleTensor 5301 {"Queued":true,"Work":true,"Vet":[-63],"Params":[["handle:o",{"Kind":112}],["yDesc:o",{"Kind":114}],"y:p",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-67}]}]]}
+cudnnSetActivationDescriptor 5182 {"Queued":true,"Set":true,"Checks":[{"Holds":-68,"Otherwise":2000}],"Params":[["activationDesc:o",{"Kind":117}],"mode:u","reluNanOpt:u","coef:d"]}
+cudnnSetActivationDescriptorSwishBeta 5183 {"Queued":true,"Set":true,"Params":[["activationDesc:o",{"Kind":117}],"swish_beta:d"]}
+cudnnSetAttnDescriptor 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnSetBackdoor 0 {"Refusal":"NVIDIA does not document it"}
+cudnnSetBackdoorEx 0 {"Refusal":"NVIDIA does not document it"}
+cudnnSetCTCLossDescriptor 5252 {"Queued":true,"Set":true,"Resets":true,"Checks":[{"Holds":-69,"Otherwise":3000}],"Params":[["ctcLossDesc:o",{"Kind":126}],"compType:u"]}
+cudnnSetCTCLossDescriptorEx 5253 {"Queued":true,"Set":true,"Resets":true,"Checks":[{"Holds":-69,"Otherwise":3000}],"Params":[["ctcLossDesc:o",{"Kind":126}],"compType:u","normMode:u","gradMode:u"]}
+cudnnSetCTCLossDescriptor_v8 5254 {"Queued":true,"Set":true,"Resets":true,"Checks":[{"Holds":-69,"Otherwise":3000}],"Params":[["ctcLossDesc:o",{"Kind":126}],"compType:u","normMode:u","gradMode:u","maxLabelLength:i"]}
+cudnnSetCTCLossDescriptor_v9 5255 {"Queued":true,"Set":true,"Resets":true,"Checks":[{"Holds":-69,"Otherwise":3000}],"Params":[["ctcLossDesc:o",{"Kind":126}],"compType:u","normMode:u","ctcGradMode:u","maxLabelLength:i"]}
+cudnnSetCallback 0 {"Refusal":"the log would be the server's"}
+cudnnSetConvolution2dDescriptor 0 {"Method":13,"Params":[["convDesc:o",{"Kind":116}],"pad_h:i","pad_w:i","u:i","v:i","dilation_h:i","dilation_w:i","mode:u","computeType:u"]}
+cudnnSetConvolutionGroupCount 5173 {"Queued":true,"Set":true,"Checks":[{"Holds":-70,"Otherwise":2000}],"Params":[["convDesc:o",{"Kind":116}],"groupCount:i"]}
+cudnnSetConvolutionMathType 5174 {"Queued":true,"Set":true,"Checks":[{"Holds":-71,"Otherwise":2000}],"Params":[["convDesc:o",{"Kind":116}],"mathType:u"]}
+cudnnSetConvolutionNdDescriptor 5172 {"Queued":true,"Set":true,"Checks":[{"Holds":-72,"Otherwise":3000},{"Holds":-73,"Otherwise":2000},{"Holds":-74,"Otherwise":2000},{"Holds":-75,"Otherwise":2000}],"Params":[["convDesc:o",{"Kind":116}],"arrayLength:i",["padA:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],["filterStrideA:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],["dilationA:p",{"Uses":[{"Op":6,"Size":4,"Length":8}]}],"mode:u","computeType:u"]}
+cudnnSetConvolutionReorderType 5175 {"Queued":true,"Set":true,"Checks":[{"Holds":-69,"Otherwise":2000}],"Params":[["convDesc:o",{"Kind":116}],"reorderType:u"]}
+cudnnSetDropoutDescriptor 5222 {"Queued":true,"Work":true,"Set":true,"Resets":true,"Vet":[-64,-65,-66],"Params":[["dropoutDesc:o",{"Kind":123}],["handle:o",{"Kind":112}],"dropout:f","states:p","stateSizeInBytes:l","seed:l"]}
+cudnnSetFilter4dDescriptor 0 {"Method":14,"Params":[["filterDesc:o",{"Kind":115}],"dataType:u","format:u","k:i","c:i","h:i","w:i"]}
+cudnnSetFilterNdDescriptor 5162 {"Queued":true,"Set":true,"Resets":true,"Checks":[{"Holds":-76,"Otherwise":3000},{"Holds":-77,"Otherwise":2000},{"Holds":-78,"Otherwise":2000}],"Params":[["filterDesc:o",{"Kind":115}],"dataType:u","format:u","nbDims:i",["filterDimA:p",{"Uses":[{"Op":6,"Size":4,"Length":1}]}]]}
+cudnnSetFusedOpsConstParamPackAttribute 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnSetFusedOpsVariantParamPackAttribute 0 {"Refusal":"it is deprecated, and the graph API does the same"}
+cudnnSetLRNDescriptor 5202 {"Queued":true,"Set":true,"Checks":[{"Holds":-79,"Otherwise":2000}],"Params":[["normDesc:o",{"Kind":119}],"lrnN:u","lrnAlpha:d","lrnBeta:d","lrnK:d"]}
+cudnnSetOpTensorDescriptor 5207 {"Queued":true,"Set":true,"Checks":[{"Holds":-80,"Otherwise":2000}],"Params":[["opTensorDesc:o",{"Kind":120}],"opTensorOp:u","opTensorCompType:u","opTensorNanOpt:u"]}
+cudnnSetPooling2dDescriptor 5192 {"Queued":true,"Set":true,"Resets":true,"Checks":[{"Holds":-81,"Otherwise":2000},{"Holds":-82,"Otherwise":2000}],"Params":[["poolingDesc:o",{"Kind":118}],"mode:u","maxpoolingNanOpt:u","windowHeight:i","windowWidth:i","verticalPadding:i","horizontalPadding:i","verticalStride:i","horizontalStride:i"]}
+cudnnSetPoolingNdDescriptor 5193 {"Queued":true,"Set":true,"Resets":true,"Checks":[{"Holds":-83,"Otherwise":3000},{"Holds":-84,"Otherwise":2000},{"Holds":-85,"Otherwise":2000}],"Params":[["poolingDesc:o",{"Kind":118}],"mode:u","maxpoolingNanOpt:u","nbDims:i",["windowDimA:p",{"Uses":[{"Op":6,"Size":4,"Length":1}]}],["paddingA:p",{"Uses":[{"Op":6,"Size":4,"Length":1}]}],["strideA:p",{"Uses":[{"Op":6,"Size":4,"Length":1}]}]]}
+cudnnSetRNNDataDescriptor 5242 {"Queued":true,"Set":true,"Resets":true,"Checks":[{"Holds":-86,"Otherwise":2000},{"Holds":-87,"Otherwise":2000},{"Holds":-88,"Otherwise":3000}],"Params":[["rnnDataDesc:o",{"Kind":125}],"dataType:u","layout:u","maxSeqLength:i","batchSize:i","vectorSize:i",["seqLengthArray:p",{"Uses":[{"Op":6,"Size":4,"Length":11}]}],["paddingFill:p",{"Optional":true,"Uses":[{"Op":6,"Size":1,"Length":12}]}]]}
+cudnnSetRNNDescriptor_v8 5232 {"Queued":true,"Set":true,"Checks":[{"Holds":-89,"Otherwise":2000},{"Holds":-90,"Otherwise":2000},{"Holds":-91,"Otherwise":2000}],"Params":[["rnnDesc:o",{"Kind":124}],"algo:u","cellMode:u","biasMode:u","dirMode:u","inputMode:u","dataType:u","mathPrec:u","mathType:u","inputSize:i","hiddenSize:i","projSize:i","numLayers:i",["dropoutDesc:o",{"Kind":123,"Optional":true}],"auxFlags:u"]}
+cudnnSetReduceTensorDescriptor 5212 {"Queued":true,"Set":true,"Checks":[{"Holds":-92,"Otherwise":2000}],"Params":[["reduceTensorDesc:o",{"Kind":121}],"reduceTensorOp:u","reduceTensorCompType:u","reduceTensorNanOpt:u","reduceTensorIndices:u","reduceTensorIndicesType:u"]}
+cudnnSetSeqDataDescriptor 0 {"Refusal":"it serves only the deprecated attention functions"}
+cudnnSetSpatialTransformerNdDescriptor 5217 {"Queued":true,"Set":true,"Checks":[{"Holds":-93,"Otherwise":2000},{"Holds":-94,"Otherwise":3000}],"Params":[["stDesc:o",{"Kind":122}],"samplerType:u","dataType:u","nbDims:i",["dimA:p",{"Uses":[{"Op":6,"Size":4,"Length":1}]}]]}
+cudnnSetStream 5102 {"Queued":true,"Set":true,"Params":[["handle:o",{"Kind":112}],"streamId:s"]}
+cudnnSetTensor 5300 {"Queued":true,"Work":true,"Vet":[-63],"Params":[["handle:o",{"Kind":112}],["yDesc:o",{"Kind":114}],"y:p",["valuePtr:p",{"Uses":[{"Op":6,"Size":1,"Length":-95}]}]]}
+cudnnSetTensor4dDescriptor 0 {"Method":15,"Params":[["tensorDesc:o",{"Kind":114}],"format:u","dataType:u","n:i","c:i","h:i","w:i"]}
+cudnnSetTensor4dDescriptorEx 0 {"Method":16,"Params":[["tensorDesc:o",{"Kind":114}],"dataType:u","n:i","c:i","h:i","w:i","nStride:i","cStride:i","hStride:i","wStride:i"]}
+cudnnSetTensorNdDescriptor 5152 {"Queued":true,"Set":true,"Resets":true,"Checks":[{"Holds":-96,"Otherwise":3000},{"Holds":-97,"Otherwise":2000},{"Holds":-98,"Otherwise":2000},{"Holds":-99,"Otherwise":3000}],"Params":[["tensorDesc:o",{"Kind":114}],"dataType:u","nbDims:i",["dimA:p",{"Uses":[{"Op":6,"Size":4,"Length":9}]}],["strideA:p",{"Uses":[{"Op":6,"Size":4,"Length":9}]}]]}
+cudnnSetTensorNdDescriptorEx 5153 {"Method":17,"Queued":true,"Set":true,"Resets":true,"Checks":[{"Holds":-76,"Otherwise":3000},{"Holds":-100,"Otherwise":2000}],"Params":[["tensorDesc:o",{"Kind":114}],"format:u","dataType:u","nbDims:i",["dimA:p",{"Uses":[{"Op":6,"Size":4,"Length":1}]}]]}
+cudnnSetTensorTransformDescriptor 0 {"Refusal":"folding and padding transforms are deprecated"}
+cudnnSoftmaxBackward 5314 {"Queued":true,"Work":true,"Vet":[-8,-13,-101],"Params":[["handle:o",{"Kind":112}],"algo:u","mode:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-17}]}],["yDesc:o",{"Kind":114}],"y:p",["dyDesc:o",{"Kind":114}],"dy:p",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-17}]}],["dxDesc:o",{"Kind":114}],"dx:p"]}
+cudnnSoftmaxForward 5313 {"Queued":true,"Work":true,"Vet":[-8,-13,-102],"Params":[["handle:o",{"Kind":112}],"algo:u","mode:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-11}]}],["xDesc:o",{"Kind":114}],"x:p",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-11}]}],["yDesc:o",{"Kind":114}],"y:p"]}
+cudnnSpatialTfGridGeneratorBackward 5331 {"Queued":true,"Work":true,"Vet":[-63],"Params":[["handle:o",{"Kind":112}],["stDesc:o",{"Kind":122}],"dgrid:p","dtheta:p"]}
+cudnnSpatialTfGridGeneratorForward 5330 {"Queued":true,"Work":true,"Vet":[-63],"Params":[["handle:o",{"Kind":112}],["stDesc:o",{"Kind":122}],"theta:p","grid:p"]}
+cudnnSpatialTfSamplerBackward 5333 {"Queued":true,"Work":true,"Vet":[-47],"Params":[["handle:o",{"Kind":112}],["stDesc:o",{"Kind":122}],["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-1}]}],["xDesc:o",{"Kind":114}],"x:p",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-1}]}],["dxDesc:o",{"Kind":114}],"dx:p",["alphaDgrid:p",{"Uses":[{"Op":6,"Size":1,"Length":-1}]}],["dyDesc:o",{"Kind":114}],"dy:p","grid:p",["betaDgrid:p",{"Uses":[{"Op":6,"Size":1,"Length":-1}]}],"dgrid:p"]}
+cudnnSpatialTfSamplerForward 5332 {"Queued":true,"Work":true,"Vet":[-103],"Params":[["handle:o",{"Kind":112}],["stDesc:o",{"Kind":122}],["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-11}]}],["xDesc:o",{"Kind":114}],"x:p","grid:p",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-11}]}],["yDesc:o",{"Kind":114}],"y:p"]}
+cudnnTransformFilter 0 {"Refusal":"folding and padding transforms are deprecated"}
+cudnnTransformTensor 5310 {"Queued":true,"Work":true,"Vet":[-6],"Params":[["handle:o",{"Kind":112}],["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-104}]}],["xDesc:o",{"Kind":114}],"x:p",["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-104}]}],["yDesc:o",{"Kind":114}],"y:p"]}
+cudnnTransformTensorEx 0 {"Refusal":"folding and padding transforms are deprecated"}
+rcCudnnExecute 5140 {"Queued":true,"Work":true,"Vet":[-105,-106,-107],"Params":[["handle:o",{"Kind":112}],["plan:o",{"Kind":113}],"workspace:p","count:l",["uids:p",{"Optional":true,"Uses":[{"Op":6,"Size":8,"Length":1}]}],["pointers:p",{"Optional":true,"Uses":[{"Op":6,"Size":8,"Length":1}]}],["byValue:p",{"Optional":true,"Uses":[{"Op":6,"Size":1,"Length":1}]}],"valueBytes:l",["values:p",{"Optional":true,"Uses":[{"Op":6,"Size":1,"Length":13}]}]]}
+rcCudnnFill 5142 {"Queued":true,"Params":[["descriptor:o",{"Kind":113}],"attribute:u","count:l",["descriptors:p",{"Changed":true,"Uses":[{"Op":6,"Size":8,"Kind":113,"Length":9}]}]]}
+rcCudnnSurvey 5141 {"Cached":true,"Params":["count:l",["configs:p",{"Uses":[{"Op":6,"Size":8,"Kind":113,"Length":14}]}],["surveys:p",{"Uses":[{"Op":7,"Size":1,"Length":15}]}]]}
 `
 
 func cudnnExpression(e libcall.Expression, a []int64) int64 {
+	switch e {
+	case 1:
+		return a[3]
+	case 2:
+		return libcall.Truth(a[2] == 15)
+	case 3:
+		return libcall.AttributeBytes(a[2], a[3])
+	case 4:
+		return libcall.Truth(true)
+	case 5:
+		return libcall.Truth(a[2] == 0)
+	case 6:
+		return a[5]
+	case 7:
+		return a[8]
+	case 8:
+		return a[1]
+	case 9:
+		return a[2]
+	case 10:
+		return a[6]
+	case 11:
+		return a[4]
+	case 12:
+		return libcall.CudnnSizeOf(a[1])
+	case 13:
+		return a[7]
+	case 14:
+		return a[0]
+	case 15:
+		return libcall.SurveyBytes(a[0])
+	}
 	return 0
 }

@@ -7,432 +7,454 @@ import (
 )
 
 const cusparseText = `
-{"Objects":null,"Names":{"0":"CUSPARSE_STATUS_SUCCESS","1":"CUSPARSE_STATUS_NOT_INITIALIZED","10":"CUSPARSE_STATUS_NOT_SUPPORTED","11":"CUSPARSE_STATUS_INSUFFICIENT_RESOURCES","2":"CUSPARSE_STATUS_ALLOC_FAILED","3":"CUSPARSE_STATUS_INVALID_VALUE","4":"CUSPARSE_STATUS_ARCH_MISMATCH","5":"CUSPARSE_STATUS_MAPPING_ERROR","6":"CUSPARSE_STATUS_EXECUTION_FAILED","7":"CUSPARSE_STATUS_INTERNAL_ERROR","8":"CUSPARSE_STATUS_MATRIX_TYPE_NOT_SUPPORTED","9":"CUSPARSE_STATUS_ZERO_PIVOT"}}
-cusparseAxpby 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseBlockedEllGet 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseBsrSetStridedBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCbsr2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCbsric02 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCbsric02_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCbsric02_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCbsrilu02 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCbsrilu02_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCbsrilu02_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCbsrilu02_numericBoost 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCbsrmm 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCbsrmv 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCbsrsm2_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCbsrsm2_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCbsrsm2_solve 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCbsrsv2_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCbsrsv2_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCbsrsv2_solve 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCbsrxmv 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCcsr2bsr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCcsr2csr_compress 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCcsr2csru 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCcsr2gebsr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCcsr2gebsr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCcsrcolor 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCcsrgeam2 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCcsrgeam2_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCcsric02 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCcsric02_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCcsric02_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCcsrilu02 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCcsrilu02_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCcsrilu02_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCcsrilu02_numericBoost 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCcsru2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCcsru2csr_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCgebsr2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCgebsr2gebsc 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCgebsr2gebsc_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCgebsr2gebsr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCgebsr2gebsr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCgemvi 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCgemvi_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCgpsvInterleavedBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCgpsvInterleavedBatch_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCgtsv2 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCgtsv2StridedBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCgtsv2StridedBatch_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCgtsv2_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCgtsv2_nopivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCgtsv2_nopivot_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCgtsvInterleavedBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCgtsvInterleavedBatch_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCnnz 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCnnz_compress 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseConstBlockedEllGet 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseConstCooGet 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseConstCscGet 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseConstCsrGet 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseConstDnMatGet 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseConstDnMatGetValues 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseConstDnVecGet 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseConstDnVecGetValues 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseConstSpMatGetValues 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseConstSpVecGet 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseConstSpVecGetValues 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCooGet 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCooSetPointers 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCooSetStridedBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreate 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateBlockedEll 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateBsr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateBsric02Info 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateBsrilu02Info 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateBsrsm2Info 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateBsrsv2Info 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateColorInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateConstBlockedEll 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateConstBsr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateConstCoo 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateConstCsc 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateConstCsr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateConstDnMat 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateConstDnVec 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateConstSlicedEll 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateConstSpVec 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateCoo 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateCsc 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateCsr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateCsric02Info 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateCsrilu02Info 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateCsru2csrInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateDnMat 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateDnVec 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateIdentityPermutation 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateMatDescr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreatePruneInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateSlicedEll 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCreateSpVec 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCscGet 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCscSetPointers 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCsr2cscEx2 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCsr2cscEx2_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCsrGet 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCsrSetPointers 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseCsrSetStridedBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDbsr2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDbsric02 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDbsric02_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDbsric02_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDbsrilu02 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDbsrilu02_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDbsrilu02_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDbsrilu02_numericBoost 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDbsrmm 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDbsrmv 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDbsrsm2_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDbsrsm2_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDbsrsm2_solve 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDbsrsv2_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDbsrsv2_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDbsrsv2_solve 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDbsrxmv 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDcsr2bsr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDcsr2csr_compress 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDcsr2csru 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDcsr2gebsr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDcsr2gebsr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDcsrcolor 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDcsrgeam2 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDcsrgeam2_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDcsric02 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDcsric02_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDcsric02_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDcsrilu02 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDcsrilu02_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDcsrilu02_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDcsrilu02_numericBoost 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDcsru2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDcsru2csr_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDenseToSparse_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDenseToSparse_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDenseToSparse_convert 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDestroy 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDestroyBsric02Info 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDestroyBsrilu02Info 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDestroyBsrsm2Info 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDestroyBsrsv2Info 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDestroyColorInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDestroyCsric02Info 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDestroyCsrilu02Info 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDestroyCsru2csrInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDestroyDnMat 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDestroyDnVec 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDestroyMatDescr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDestroyPruneInfo 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDestroySpMat 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDestroySpVec 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDgebsr2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDgebsr2gebsc 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDgebsr2gebsc_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDgebsr2gebsr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDgebsr2gebsr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDgemvi 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDgemvi_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDgpsvInterleavedBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDgpsvInterleavedBatch_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDgtsv2 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDgtsv2StridedBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDgtsv2StridedBatch_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDgtsv2_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDgtsv2_nopivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDgtsv2_nopivot_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDgtsvInterleavedBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDgtsvInterleavedBatch_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDnMatGet 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDnMatGetStridedBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDnMatGetValues 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDnMatSetStridedBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDnMatSetValues 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDnVecGet 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDnVecGetValues 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDnVecSetValues 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDnnz 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDnnz_compress 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDpruneCsr2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDpruneCsr2csrByPercentage 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDpruneCsr2csrByPercentage_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDpruneCsr2csrNnz 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDpruneCsr2csrNnzByPercentage 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDpruneCsr2csr_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDpruneDense2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDpruneDense2csrByPercentage 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDpruneDense2csrByPercentage_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDpruneDense2csrNnz 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDpruneDense2csrNnzByPercentage 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseDpruneDense2csr_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseGather 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseGetErrorName 0 {"Refusal":"rcuda does not forward it yet","Result":"p"}
-cusparseGetErrorString 0 {"Refusal":"rcuda does not forward it yet","Result":"p"}
-cusparseGetMatDiagType 0 {"Refusal":"rcuda does not forward it yet","Result":"u"}
-cusparseGetMatFillMode 0 {"Refusal":"rcuda does not forward it yet","Result":"u"}
-cusparseGetMatIndexBase 0 {"Refusal":"rcuda does not forward it yet","Result":"u"}
-cusparseGetMatType 0 {"Refusal":"rcuda does not forward it yet","Result":"u"}
-cusparseGetPointerMode 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseGetProperty 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseGetStream 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseGetVersion 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseHpruneCsr2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseHpruneCsr2csrByPercentage 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseHpruneCsr2csrByPercentage_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseHpruneCsr2csrNnz 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseHpruneCsr2csrNnzByPercentage 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseHpruneCsr2csr_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseHpruneDense2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseHpruneDense2csrByPercentage 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseHpruneDense2csrByPercentage_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseHpruneDense2csrNnz 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseHpruneDense2csrNnzByPercentage 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseHpruneDense2csr_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseLoggerForceDisable 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseLoggerOpenFile 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseLoggerSetCallback 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseLoggerSetFile 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseLoggerSetLevel 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseLoggerSetMask 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseRot 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSDDMM 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSDDMM_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSDDMM_preprocess 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSbsr2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSbsric02 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSbsric02_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSbsric02_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSbsrilu02 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSbsrilu02_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSbsrilu02_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSbsrilu02_numericBoost 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSbsrmm 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSbsrmv 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSbsrsm2_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSbsrsm2_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSbsrsm2_solve 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSbsrsv2_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSbsrsv2_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSbsrsv2_solve 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSbsrxmv 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseScatter 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseScsr2bsr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseScsr2csr_compress 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseScsr2csru 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseScsr2gebsr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseScsr2gebsr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseScsrcolor 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseScsrgeam2 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseScsrgeam2_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseScsric02 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseScsric02_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseScsric02_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseScsrilu02 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseScsrilu02_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseScsrilu02_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseScsrilu02_numericBoost 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseScsru2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseScsru2csr_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSetMatDiagType 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSetMatFillMode 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSetMatIndexBase 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSetMatType 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSetPointerMode 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSetStream 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSgebsr2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSgebsr2gebsc 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSgebsr2gebsc_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSgebsr2gebsr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSgebsr2gebsr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSgemvi 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSgemvi_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSgpsvInterleavedBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSgpsvInterleavedBatch_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSgtsv2 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSgtsv2StridedBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSgtsv2StridedBatch_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSgtsv2_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSgtsv2_nopivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSgtsv2_nopivot_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSgtsvInterleavedBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSgtsvInterleavedBatch_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSnnz 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSnnz_compress 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpGEMM_compute 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpGEMM_copy 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpGEMM_createDescr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpGEMM_destroyDescr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpGEMM_estimateMemory 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpGEMM_getNumProducts 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpGEMM_workEstimation 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpGEMMreuse_compute 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpGEMMreuse_copy 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpGEMMreuse_nnz 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpGEMMreuse_workEstimation 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpMM 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpMMOp 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpMMOp_createPlan 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpMMOp_destroyPlan 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpMM_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpMM_preprocess 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpMV 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpMV_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpMV_preprocess 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpMatGetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpMatGetFormat 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpMatGetIndexBase 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpMatGetSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpMatGetStridedBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpMatGetValues 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpMatSetAttribute 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpMatSetValues 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpSM_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpSM_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpSM_createDescr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpSM_destroyDescr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpSM_solve 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpSM_updateMatrix 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpSV_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpSV_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpSV_createDescr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpSV_destroyDescr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpSV_solve 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpSV_updateMatrix 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpVV 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpVV_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpVecGet 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpVecGetIndexBase 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpVecGetValues 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpVecSetValues 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSparseToDense 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSparseToDense_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpruneCsr2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpruneCsr2csrByPercentage 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpruneCsr2csrByPercentage_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpruneCsr2csrNnz 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpruneCsr2csrNnzByPercentage 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpruneCsr2csr_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpruneDense2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpruneDense2csrByPercentage 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpruneDense2csrByPercentage_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpruneDense2csrNnz 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpruneDense2csrNnzByPercentage 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseSpruneDense2csr_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXbsric02_zeroPivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXbsrilu02_zeroPivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXbsrsm2_zeroPivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXbsrsv2_zeroPivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXcoo2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXcoosortByColumn 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXcoosortByRow 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXcoosort_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXcscsort 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXcscsort_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXcsr2bsrNnz 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXcsr2coo 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXcsr2gebsrNnz 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXcsrgeam2Nnz 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXcsric02_zeroPivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXcsrilu02_zeroPivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXcsrsort 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXcsrsort_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseXgebsr2gebsrNnz 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZbsr2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZbsric02 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZbsric02_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZbsric02_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZbsrilu02 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZbsrilu02_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZbsrilu02_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZbsrilu02_numericBoost 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZbsrmm 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZbsrmv 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZbsrsm2_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZbsrsm2_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZbsrsm2_solve 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZbsrsv2_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZbsrsv2_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZbsrsv2_solve 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZbsrxmv 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZcsr2bsr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZcsr2csr_compress 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZcsr2csru 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZcsr2gebsr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZcsr2gebsr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZcsrcolor 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZcsrgeam2 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZcsrgeam2_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZcsric02 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZcsric02_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZcsric02_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZcsrilu02 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZcsrilu02_analysis 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZcsrilu02_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZcsrilu02_numericBoost 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZcsru2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZcsru2csr_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZgebsr2csr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZgebsr2gebsc 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZgebsr2gebsc_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZgebsr2gebsr 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZgebsr2gebsr_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZgemvi 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZgemvi_bufferSize 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZgpsvInterleavedBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZgpsvInterleavedBatch_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZgtsv2 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZgtsv2StridedBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZgtsv2StridedBatch_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZgtsv2_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZgtsv2_nopivot 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZgtsv2_nopivot_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZgtsvInterleavedBatch 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZgtsvInterleavedBatch_bufferSizeExt 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZnnz 0 {"Refusal":"rcuda does not forward it yet"}
-cusparseZnnz_compress 0 {"Refusal":"rcuda does not forward it yet"}
+{"Objects":[{"Kind":76,"Invalid":3},{"Kind":77,"Invalid":3},{"Kind":79,"Invalid":3},{"Kind":78,"Invalid":3},{"Kind":74,"Invalid":3},{"Kind":75,"Invalid":3},{"Kind":80,"Invalid":3},{"Kind":81,"Invalid":3},{"Kind":69,"Invalid":3,"Defaults":{"batchCount":1,"batchStride":0}},{"Kind":67,"Invalid":3},{"Kind":64,"Context":true,"Invalid":1,"Defaults":{"pointerMode":0,"streamId":0}},{"Kind":65,"Invalid":3,"Defaults":{"base":0,"diagType":0,"fillMode":0,"matrixType":0}},{"Kind":72,"Invalid":3},{"Kind":73,"Context":true,"Invalid":3},{"Kind":68,"Invalid":3,"Defaults":{"batchCount":1}},{"Kind":71,"Invalid":3},{"Kind":70,"Invalid":3},{"Kind":66,"Invalid":3},{"Kind":82,"Invalid":3}],"Names":{"0":"CUSPARSE_STATUS_SUCCESS","1":"CUSPARSE_STATUS_NOT_INITIALIZED","10":"CUSPARSE_STATUS_NOT_SUPPORTED","11":"CUSPARSE_STATUS_INSUFFICIENT_RESOURCES","2":"CUSPARSE_STATUS_ALLOC_FAILED","3":"CUSPARSE_STATUS_INVALID_VALUE","4":"CUSPARSE_STATUS_ARCH_MISMATCH","5":"CUSPARSE_STATUS_MAPPING_ERROR","6":"CUSPARSE_STATUS_EXECUTION_FAILED","7":"CUSPARSE_STATUS_INTERNAL_ERROR","8":"CUSPARSE_STATUS_MATRIX_TYPE_NOT_SUPPORTED","9":"CUSPARSE_STATUS_ZERO_PIVOT"}}
+cusparseAxpby 3302 {"Queued":true,"Work":true,"Vet":[-3,-4],"Params":[["handle:o",{"Kind":64}],["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-1,"When":-2}]}],["vecX:o",{"Kind":66}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-1,"When":-2}]}],["vecY:o",{"Kind":67}]]}
+cusparseBlockedEllGet 0 {"Get":true,"Checks":[{"Holds":-5,"Otherwise":3}],"Params":[["spMatDescr:o",{"Kind":68}],["rows:p",{"Uses":[{"Op":7,"Size":8}]}],["cols:p",{"Uses":[{"Op":7,"Size":8}]}],["ellBlockSize:p",{"Uses":[{"Op":7,"Size":8}]}],["ellCols:p",{"Uses":[{"Op":7,"Size":8}]}],["ellColInd:p",{"Field":"indices","Uses":[{"Op":7,"Size":8}]}],["ellValue:p",{"Field":"values","Uses":[{"Op":7,"Size":8}]}],["ellIdxType:p",{"Field":"indexType","Uses":[{"Op":7,"Size":4}]}],["idxBase:p",{"Uses":[{"Op":7,"Size":4}]}],["valueType:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseBsrSetStridedBatch 3256 {"Queued":true,"Set":true,"Checks":[{"Holds":-6,"Otherwise":3},{"Holds":-7,"Otherwise":3},{"Holds":-8,"Otherwise":3}],"Params":[["spMatDescr:o",{"Kind":68}],"batchCount:i","offsetsBatchStride:l","columnsBatchStride:l","ValuesBatchStride:l"]}
+cusparseCbsr2csr 3662 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-11,-12,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p"]}
+cusparseCbsric02 3488 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-12,-14,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":76,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseCbsric02_analysis 3489 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-12,-14,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":76,"Changed":true}],"policy:u","pInputBuffer:p"]}
+cusparseCbsric02_bufferSize 3444 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":76,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseCbsrilu02 3490 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-12,-14,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":77,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseCbsrilu02_analysis 3491 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-12,-14,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":77,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseCbsrilu02_bufferSize 3445 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":77,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseCbsrilu02_numericBoost 3505 {"Queued":true,"Work":true,"Checks":[{"Holds":-15,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],["info:o",{"Kind":77}],"enable_boost:i",["tol:p",{"Optional":true,"Uses":[{"Op":6,"Size":8,"When":-2}]}],["boost_val:p",{"Optional":true,"Uses":[{"Op":6,"Size":8,"When":-2}]}]]}
+cusparseCbsrmm 3418 {"Queued":true,"Work":true,"Vet":[-9,-16,-17,-11,-18,-19,-20,-21],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","transB:u","mb:i","n:i","kb:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockSize:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],"C:p","ldc:i"]}
+cusparseCbsrmv 3410 {"Queued":true,"Work":true,"Vet":[-9,-16,-22,-23,-24],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","mb:i","nb:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i","x:p",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],"y:p"]}
+cusparseCbsrsm2_analysis 3522 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-16,-17,-22,-23,-18,-25],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","transXY:u","mb:i","n:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockSize:i",["info:o",{"Kind":79,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseCbsrsm2_bufferSize 3447 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","transXY:u","mb:i","n:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockSize:i",["info:o",{"Kind":79,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseCbsrsm2_solve 3526 {"Queued":true,"Work":true,"Vet":[-9,-16,-17,-26,-27,-28,-25],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","transXY:u","mb:i","n:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockSize:i",["info:o",{"Kind":79}],"B:p","ldb:i","X:p","ldx:i","policy:u","pBuffer:p"]}
+cusparseCbsrsv2_analysis 3512 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-16,-29,-30,-23,-31],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i",["info:o",{"Kind":78,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseCbsrsv2_bufferSize 3446 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i",["info:o",{"Kind":78,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseCbsrsv2_solve 3516 {"Queued":true,"Work":true,"Vet":[-9,-16,-32,-14,-33,-31],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","mb:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i",["info:o",{"Kind":78}],"f:p","x:p","policy:u","pBuffer:p"]}
+cusparseCbsrxmv 3414 {"Queued":true,"Work":true,"Vet":[-9,-16,-26,-33,-34],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","sizeOfMask:i","mb:i","nb:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedMaskPtrA:p","bsrSortedRowPtrA:p","bsrSortedEndPtrA:p","bsrSortedColIndA:p","blockDim:i","x:p",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],"y:p"]}
+cusparseCcsr2bsr 3658 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-11,-12,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","m:i","n:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p","blockDim:i",["descrC:o",{"Kind":65}],"bsrSortedValC:p","bsrSortedRowPtrC:p","bsrSortedColIndC:p"]}
+cusparseCcsr2csr_compress 3634 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedColIndA:p","csrSortedRowPtrA:p","nnzA:i","nnzPerRow:p","csrSortedValC:p","csrSortedColIndC:p","csrSortedRowPtrC:p","tol:x"]}
+cusparseCcsr2csru 3621 {"Queued":true,"Work":true,"Waits":true,"Vet":[-10,-35],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p",["info:o",{"Kind":80,"Changed":true}],"pBuffer:p"]}
+cusparseCcsr2gebsr 3666 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-26,-27,-18,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","m:i","n:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["descrC:o",{"Kind":65}],"bsrSortedValC:p","bsrSortedRowPtrC:p","bsrSortedColIndC:p","rowBlockDim:i","colBlockDim:i","pBuffer:p"]}
+cusparseCcsr2gebsr_bufferSize 3646 {"Params":[["handle:o",{"Kind":64}],"dirA:u","m:i","n:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p","rowBlockDim:i","colBlockDim:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseCcsrcolor 3582 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["fractionToColor:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],["ncolors:p",{"Uses":[{"Op":7,"Size":4,"When":-2}]}],"coloring:p","reordering:p",["info:o",{"Kind":81,"Changed":true}]]}
+cusparseCcsrgeam2 3427 {"Queued":true,"Work":true,"Vet":[-10,-36,-37,-38],"Params":[["handle:o",{"Kind":64}],"m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrA:o",{"Kind":65}],"nnzA:i","csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrB:o",{"Kind":65}],"nnzB:i","csrSortedValB:p","csrSortedRowPtrB:p","csrSortedColIndB:p",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p","pBuffer:p"]}
+cusparseCcsrgeam2_bufferSizeExt 3422 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i",["alpha:p",{"Optional":true,"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrA:o",{"Kind":65}],"nnzA:i","csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["beta:p",{"Optional":true,"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrB:o",{"Kind":65}],"nnzB:i","csrSortedValB:p","csrSortedRowPtrB:p","csrSortedColIndB:p",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseCcsric02 3468 {"Queued":true,"Work":true,"Waits":true,"Vet":[-39,-12,-40],"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA_valM:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":74,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseCcsric02_analysis 3469 {"Queued":true,"Work":true,"Waits":true,"Vet":[-39,-12,-40],"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":74,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseCcsric02_bufferSize 3442 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":74,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseCcsrilu02 3470 {"Queued":true,"Work":true,"Waits":true,"Vet":[-39,-12,-40],"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA_valM:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":75,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseCcsrilu02_analysis 3471 {"Queued":true,"Work":true,"Waits":true,"Vet":[-39,-12,-40],"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":75,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseCcsrilu02_bufferSize 3443 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":75,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseCcsrilu02_numericBoost 3504 {"Queued":true,"Work":true,"Checks":[{"Holds":-15,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],["info:o",{"Kind":75}],"enable_boost:i",["tol:p",{"Optional":true,"Uses":[{"Op":6,"Size":8,"When":-2}]}],["boost_val:p",{"Optional":true,"Uses":[{"Op":6,"Size":8,"When":-2}]}]]}
+cusparseCcsru2csr 3620 {"Queued":true,"Work":true,"Waits":true,"Vet":[-10,-35],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p",["info:o",{"Kind":80,"Changed":true}],"pBuffer:p"]}
+cusparseCcsru2csr_bufferSizeExt 3614 {"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i","csrVal:p","csrRowPtr:p","csrColInd:p",["info:o",{"Kind":80,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseCgebsr2csr 3670 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-36,-12,-30,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","rowBlockDim:i","colBlockDim:i",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p"]}
+cusparseCgebsr2gebsc 3674 {"Queued":true,"Work":true,"Waits":true,"Vet":[-27,-18,-41,-12,-42],"Params":[["handle:o",{"Kind":64}],"mb:i","nb:i","nnzb:i","bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","rowBlockDim:i","colBlockDim:i","bscVal:p","bscRowInd:p","bscColPtr:p","copyValues:u","idxBase:u","pBuffer:p"]}
+cusparseCgebsr2gebsc_bufferSize 3647 {"Params":[["handle:o",{"Kind":64}],"mb:i","nb:i","nnzb:i","bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","rowBlockDim:i","colBlockDim:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseCgebsr2gebsr 3678 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-29,-43,-30,-14,-44,-45,-46],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","rowBlockDimA:i","colBlockDimA:i",["descrC:o",{"Kind":65}],"bsrSortedValC:p","bsrSortedRowPtrC:p","bsrSortedColIndC:p","rowBlockDimC:i","colBlockDimC:i","pBuffer:p"]}
+cusparseCgebsr2gebsr_bufferSize 3648 {"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","rowBlockDimA:i","colBlockDimA:i","rowBlockDimC:i","colBlockDimC:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseCgemvi 3406 {"Queued":true,"Work":true,"Vet":[-9,-27,-47,-48],"Params":[["handle:o",{"Kind":64}],"transA:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],"A:p","lda:i","nnz:i","xVal:p","xInd:p",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],"y:p","idxBase:u","pBuffer:p"]}
+cusparseCgemvi_bufferSize 3402 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"transA:u","m:i","n:i","nnz:i",["pBufferSize:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseCgpsvInterleavedBatch 3577 {"Queued":true,"Work":true,"Vet":[-9,-49,-50],"Params":[["handle:o",{"Kind":64}],"algo:i","m:i","ds:p","dl:p","d:p","du:p","dw:p","x:p","batchCount:i","pBuffer:p"]}
+cusparseCgpsvInterleavedBatch_bufferSizeExt 3554 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"algo:i","m:i","ds:p","dl:p","d:p","du:p","dw:p","x:p","batchCount:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseCgtsv2 3564 {"Queued":true,"Work":true,"Vet":[-51,-52,-53],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","dl:p","d:p","du:p","B:p","ldb:i","pBuffer:p"]}
+cusparseCgtsv2StridedBatch 3570 {"Queued":true,"Work":true,"Vet":[-51,-54,-53],"Params":[["handle:o",{"Kind":64}],"m:i","dl:p","d:p","du:p","x:p","batchCount:i","batchStride:i","pBuffer:p"]}
+cusparseCgtsv2StridedBatch_bufferSizeExt 3552 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","dl:p","d:p","du:p","x:p","batchCount:i","batchStride:i",["bufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseCgtsv2_bufferSizeExt 3550 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","dl:p","d:p","du:p","B:p","ldb:i",["bufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseCgtsv2_nopivot 3565 {"Queued":true,"Work":true,"Vet":[-51,-52,-53],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","dl:p","d:p","du:p","B:p","ldb:i","pBuffer:p"]}
+cusparseCgtsv2_nopivot_bufferSizeExt 3551 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","dl:p","d:p","du:p","B:p","ldb:i",["bufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseCgtsvInterleavedBatch 3576 {"Queued":true,"Work":true,"Vet":[-9,-49,-55],"Params":[["handle:o",{"Kind":64}],"algo:i","m:i","dl:p","d:p","du:p","x:p","batchCount:i","pBuffer:p"]}
+cusparseCgtsvInterleavedBatch_bufferSizeExt 3553 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"algo:i","m:i","dl:p","d:p","du:p","x:p","batchCount:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseCnnz 3626 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-13,-48],"Params":[["handle:o",{"Kind":64}],"dirA:u","m:i","n:i",["descrA:o",{"Kind":65}],"A:p","lda:i","nnzPerRowCol:p",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}]]}
+cusparseCnnz_compress 3630 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i",["descr:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","nnzPerRow:p",["nnzC:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],"tol:x"]}
+cusparseConstBlockedEllGet 0 {"Get":true,"Checks":[{"Holds":-5,"Otherwise":3}],"Params":[["spMatDescr:o",{"Kind":68}],["rows:p",{"Uses":[{"Op":7,"Size":8}]}],["cols:p",{"Uses":[{"Op":7,"Size":8}]}],["ellBlockSize:p",{"Uses":[{"Op":7,"Size":8}]}],["ellCols:p",{"Uses":[{"Op":7,"Size":8}]}],["ellColInd:p",{"Field":"indices","Uses":[{"Op":7,"Size":8}]}],["ellValue:p",{"Field":"values","Uses":[{"Op":7,"Size":8}]}],["ellIdxType:p",{"Field":"indexType","Uses":[{"Op":7,"Size":4}]}],["idxBase:p",{"Uses":[{"Op":7,"Size":4}]}],["valueType:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseConstCooGet 3266 {"Get":true,"Checks":[{"Holds":-56,"Otherwise":3}],"Params":[["spMatDescr:o",{"Kind":68}],["rows:p",{"Uses":[{"Op":7,"Size":8}]}],["cols:p",{"Uses":[{"Op":7,"Size":8}]}],["nnz:p",{"Uses":[{"Op":7,"Size":8}]}],["cooRowInd:p",{"Field":"offsets","Uses":[{"Op":7,"Size":8}]}],["cooColInd:p",{"Field":"indices","Uses":[{"Op":7,"Size":8}]}],["cooValues:p",{"Field":"values","Uses":[{"Op":7,"Size":8}]}],["idxType:p",{"Field":"indexType","Uses":[{"Op":7,"Size":4}]}],["idxBase:p",{"Uses":[{"Op":7,"Size":4}]}],["valueType:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseConstCscGet 3264 {"Get":true,"Checks":[{"Holds":-57,"Otherwise":3}],"Params":[["spMatDescr:o",{"Kind":68}],["rows:p",{"Uses":[{"Op":7,"Size":8}]}],["cols:p",{"Uses":[{"Op":7,"Size":8}]}],["nnz:p",{"Uses":[{"Op":7,"Size":8}]}],["cscColOffsets:p",{"Field":"offsets","Uses":[{"Op":7,"Size":8}]}],["cscRowInd:p",{"Field":"indices","Uses":[{"Op":7,"Size":8}]}],["cscValues:p",{"Field":"values","Uses":[{"Op":7,"Size":8}]}],["cscColOffsetsType:p",{"Field":"offsetType","Uses":[{"Op":7,"Size":4}]}],["cscRowIndType:p",{"Field":"indexType","Uses":[{"Op":7,"Size":4}]}],["idxBase:p",{"Uses":[{"Op":7,"Size":4}]}],["valueType:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseConstCsrGet 3262 {"Get":true,"Checks":[{"Holds":-58,"Otherwise":3}],"Params":[["spMatDescr:o",{"Kind":68}],["rows:p",{"Uses":[{"Op":7,"Size":8}]}],["cols:p",{"Uses":[{"Op":7,"Size":8}]}],["nnz:p",{"Uses":[{"Op":7,"Size":8}]}],["csrRowOffsets:p",{"Field":"offsets","Uses":[{"Op":7,"Size":8}]}],["csrColInd:p",{"Field":"indices","Uses":[{"Op":7,"Size":8}]}],["csrValues:p",{"Field":"values","Uses":[{"Op":7,"Size":8}]}],["csrRowOffsetsType:p",{"Field":"offsetType","Uses":[{"Op":7,"Size":4}]}],["csrColIndType:p",{"Field":"indexType","Uses":[{"Op":7,"Size":4}]}],["idxBase:p",{"Uses":[{"Op":7,"Size":4}]}],["valueType:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseConstDnMatGet 0 {"Get":true,"Params":[["dnMatDescr:o",{"Kind":69}],["rows:p",{"Uses":[{"Op":7,"Size":8}]}],["cols:p",{"Uses":[{"Op":7,"Size":8}]}],["ld:p",{"Uses":[{"Op":7,"Size":8}]}],["values:p",{"Uses":[{"Op":7,"Size":8}]}],["type:p",{"Field":"valueType","Uses":[{"Op":7,"Size":4}]}],["order:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseConstDnMatGetValues 0 {"Get":true,"Params":[["dnMatDescr:o",{"Kind":69}],["values:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseConstDnVecGet 0 {"Get":true,"Params":[["dnVecDescr:o",{"Kind":67}],["size:p",{"Field":"rows","Uses":[{"Op":7,"Size":8}]}],["values:p",{"Uses":[{"Op":7,"Size":8}]}],["valueType:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseConstDnVecGetValues 0 {"Get":true,"Params":[["dnVecDescr:o",{"Kind":67}],["values:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseConstSpMatGetValues 0 {"Get":true,"Params":[["spMatDescr:o",{"Kind":68}],["values:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseConstSpVecGet 0 {"Get":true,"Params":[["spVecDescr:o",{"Kind":66}],["size:p",{"Field":"rows","Uses":[{"Op":7,"Size":8}]}],["nnz:p",{"Uses":[{"Op":7,"Size":8}]}],["indices:p",{"Uses":[{"Op":7,"Size":8}]}],["values:p",{"Uses":[{"Op":7,"Size":8}]}],["idxType:p",{"Field":"indexType","Uses":[{"Op":7,"Size":4}]}],["idxBase:p",{"Uses":[{"Op":7,"Size":4}]}],["valueType:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseConstSpVecGetValues 0 {"Get":true,"Params":[["spVecDescr:o",{"Kind":66}],["values:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseCooGet 3265 {"Get":true,"Checks":[{"Holds":-56,"Otherwise":3}],"Params":[["spMatDescr:o",{"Kind":68}],["rows:p",{"Uses":[{"Op":7,"Size":8}]}],["cols:p",{"Uses":[{"Op":7,"Size":8}]}],["nnz:p",{"Uses":[{"Op":7,"Size":8}]}],["cooRowInd:p",{"Field":"offsets","Uses":[{"Op":7,"Size":8}]}],["cooColInd:p",{"Field":"indices","Uses":[{"Op":7,"Size":8}]}],["cooValues:p",{"Field":"values","Uses":[{"Op":7,"Size":8}]}],["idxType:p",{"Field":"indexType","Uses":[{"Op":7,"Size":4}]}],["idxBase:p",{"Uses":[{"Op":7,"Size":4}]}],["valueType:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseCooSetPointers 3253 {"Queued":true,"Set":true,"Checks":[{"Holds":-59,"Otherwise":3}],"Params":[["spMatDescr:o",{"Kind":68}],["cooRows:p",{"Field":"offsets"}],["cooColumns:p",{"Field":"indices"}],["cooValues:p",{"Field":"values"}]]}
+cusparseCooSetStridedBatch 3255 {"Queued":true,"Set":true,"Checks":[{"Holds":-60,"Otherwise":3}],"Params":[["spMatDescr:o",{"Kind":68}],"batchCount:i","batchStride:l"]}
+cusparseCreate 3100 {"Queued":true,"Params":[["handle:p",{"Uses":[{"Op":9,"Size":8,"Kind":64}]}]]}
+cusparseCreateBlockedEll 3238 {"Method":1,"Queued":true,"Checks":[{"Holds":-61,"Otherwise":3},{"Holds":-62,"Otherwise":3}],"Params":[["spMatDescr:p",{"Uses":[{"Op":9,"Size":8,"Kind":68}]}],"rows:l","cols:l","ellBlockSize:l","ellCols:l",["ellColInd:p",{"Field":"indices"}],["ellValue:p",{"Field":"values"}],["ellIdxType:u",{"Field":"indexType"}],"idxBase:u","valueType:u"]}
+cusparseCreateBsr 3236 {"Method":2,"Queued":true,"Checks":[{"Holds":-63,"Otherwise":3},{"Holds":-64,"Otherwise":3},{"Holds":-65,"Otherwise":3},{"Holds":-66,"Otherwise":10}],"Params":[["spMatDescr:p",{"Uses":[{"Op":9,"Size":8,"Kind":68}]}],"brows:l","bcols:l","bnnz:l",["rowBlockSize:l",{"Field":"blockRows"}],["colBlockSize:l",{"Field":"blockCols"}],"bsrRowOffsets:p","bsrColInd:p",["bsrValues:p",{"Field":"values"}],"bsrRowOffsetsType:u",["bsrColIndType:u",{"Field":"indexType"}],"idxBase:u","valueType:u","order:u"]}
+cusparseCreateBsric02Info 3132 {"Queued":true,"Params":[["info:p",{"Uses":[{"Op":9,"Size":8,"Kind":76}]}]]}
+cusparseCreateBsrilu02Info 3133 {"Queued":true,"Params":[["info:p",{"Uses":[{"Op":9,"Size":8,"Kind":77}]}]]}
+cusparseCreateBsrsm2Info 3135 {"Queued":true,"Params":[["info:p",{"Uses":[{"Op":9,"Size":8,"Kind":79}]}]]}
+cusparseCreateBsrsv2Info 3134 {"Queued":true,"Params":[["info:p",{"Uses":[{"Op":9,"Size":8,"Kind":78}]}]]}
+cusparseCreateColorInfo 3137 {"Queued":true,"Params":[["info:p",{"Uses":[{"Op":9,"Size":8,"Kind":81}]}]]}
+cusparseCreateConstBlockedEll 3239 {"Method":1,"Queued":true,"Checks":[{"Holds":-61,"Otherwise":3},{"Holds":-62,"Otherwise":3}],"Params":[["spMatDescr:p",{"Uses":[{"Op":9,"Size":8,"Kind":68}]}],"rows:l","cols:l","ellBlockSize:l","ellCols:l",["ellColInd:p",{"Field":"indices"}],["ellValue:p",{"Field":"values"}],["ellIdxType:u",{"Field":"indexType"}],"idxBase:u","valueType:u"]}
+cusparseCreateConstBsr 3237 {"Method":2,"Queued":true,"Checks":[{"Holds":-63,"Otherwise":3},{"Holds":-64,"Otherwise":3},{"Holds":-65,"Otherwise":3},{"Holds":-66,"Otherwise":10}],"Params":[["spMatDescr:p",{"Uses":[{"Op":9,"Size":8,"Kind":68}]}],"brows:l","bcols:l","bnnz:l",["rowBlockDim:l",{"Field":"blockRows"}],["colBlockDim:l",{"Field":"blockCols"}],"bsrRowOffsets:p","bsrColInd:p",["bsrValues:p",{"Field":"values"}],"bsrRowOffsetsType:u",["bsrColIndType:u",{"Field":"indexType"}],"idxBase:u","valueType:u","order:u"]}
+cusparseCreateConstCoo 3235 {"Method":3,"Queued":true,"Checks":[{"Holds":-67,"Otherwise":3},{"Holds":-68,"Otherwise":3}],"Params":[["spMatDescr:p",{"Uses":[{"Op":9,"Size":8,"Kind":68}]}],"rows:l","cols:l","nnz:l",["cooRowInd:p",{"Field":"offsets"}],["cooColInd:p",{"Field":"indices"}],["cooValues:p",{"Field":"values"}],["cooIdxType:u",{"Field":"indexType"}],"idxBase:u","valueType:u"]}
+cusparseCreateConstCsc 3233 {"Method":4,"Queued":true,"Checks":[{"Holds":-69,"Otherwise":3},{"Holds":-70,"Otherwise":3},{"Holds":-71,"Otherwise":10}],"Params":[["spMatDescr:p",{"Uses":[{"Op":9,"Size":8,"Kind":68}]}],"rows:l","cols:l","nnz:l",["cscColOffsets:p",{"Field":"offsets"}],["cscRowInd:p",{"Field":"indices"}],["cscValues:p",{"Field":"values"}],["cscColOffsetsType:u",{"Field":"offsetType"}],["cscRowIndType:u",{"Field":"indexType"}],"idxBase:u","valueType:u"]}
+cusparseCreateConstCsr 3231 {"Method":5,"Queued":true,"Checks":[{"Holds":-69,"Otherwise":3},{"Holds":-70,"Otherwise":3},{"Holds":-71,"Otherwise":10}],"Params":[["spMatDescr:p",{"Uses":[{"Op":9,"Size":8,"Kind":68}]}],"rows:l","cols:l","nnz:l",["csrRowOffsets:p",{"Field":"offsets"}],["csrColInd:p",{"Field":"indices"}],["csrValues:p",{"Field":"values"}],["csrRowOffsetsType:u",{"Field":"offsetType"}],["csrColIndType:u",{"Field":"indexType"}],"idxBase:u","valueType:u"]}
+cusparseCreateConstDnMat 3221 {"Queued":true,"Checks":[{"Holds":-72,"Otherwise":3},{"Holds":-73,"Otherwise":3}],"Params":[["dnMatDescr:p",{"Uses":[{"Op":9,"Size":8,"Kind":69}]}],"rows:l","cols:l","ld:l","values:p","valueType:u","order:u"]}
+cusparseCreateConstDnVec 3201 {"Queued":true,"Checks":[{"Holds":-74,"Otherwise":3}],"Params":[["dnVecDescr:p",{"Uses":[{"Op":9,"Size":8,"Kind":67}]}],["size:l",{"Field":"rows"}],"values:p","valueType:u"]}
+cusparseCreateConstSlicedEll 3241 {"Method":6,"Queued":true,"Checks":[{"Holds":-75,"Otherwise":3},{"Holds":-76,"Otherwise":3},{"Holds":-66,"Otherwise":10}],"Params":[["spMatDescr:p",{"Uses":[{"Op":9,"Size":8,"Kind":68}]}],"rows:l","cols:l","nnz:l","sellValuesSize:l","sliceSize:l","sellSliceOffsets:p","sellColInd:p",["sellValues:p",{"Field":"values"}],"sellSliceOffsetsType:u",["sellColIndType:u",{"Field":"indexType"}],"idxBase:u","valueType:u"]}
+cusparseCreateConstSpVec 3211 {"Queued":true,"Checks":[{"Holds":-77,"Otherwise":3}],"Params":[["spVecDescr:p",{"Uses":[{"Op":9,"Size":8,"Kind":66}]}],["size:l",{"Field":"rows"}],"nnz:l","indices:p","values:p",["idxType:u",{"Field":"indexType"}],"idxBase:u","valueType:u"]}
+cusparseCreateCoo 3234 {"Method":3,"Queued":true,"Checks":[{"Holds":-67,"Otherwise":3},{"Holds":-68,"Otherwise":3}],"Params":[["spMatDescr:p",{"Uses":[{"Op":9,"Size":8,"Kind":68}]}],"rows:l","cols:l","nnz:l",["cooRowInd:p",{"Field":"offsets"}],["cooColInd:p",{"Field":"indices"}],["cooValues:p",{"Field":"values"}],["cooIdxType:u",{"Field":"indexType"}],"idxBase:u","valueType:u"]}
+cusparseCreateCsc 3232 {"Method":4,"Queued":true,"Checks":[{"Holds":-69,"Otherwise":3},{"Holds":-70,"Otherwise":3},{"Holds":-71,"Otherwise":10}],"Params":[["spMatDescr:p",{"Uses":[{"Op":9,"Size":8,"Kind":68}]}],"rows:l","cols:l","nnz:l",["cscColOffsets:p",{"Field":"offsets"}],["cscRowInd:p",{"Field":"indices"}],["cscValues:p",{"Field":"values"}],["cscColOffsetsType:u",{"Field":"offsetType"}],["cscRowIndType:u",{"Field":"indexType"}],"idxBase:u","valueType:u"]}
+cusparseCreateCsr 3230 {"Method":5,"Queued":true,"Checks":[{"Holds":-69,"Otherwise":3},{"Holds":-70,"Otherwise":3},{"Holds":-71,"Otherwise":10}],"Params":[["spMatDescr:p",{"Uses":[{"Op":9,"Size":8,"Kind":68}]}],"rows:l","cols:l","nnz:l",["csrRowOffsets:p",{"Field":"offsets"}],["csrColInd:p",{"Field":"indices"}],["csrValues:p",{"Field":"values"}],["csrRowOffsetsType:u",{"Field":"offsetType"}],["csrColIndType:u",{"Field":"indexType"}],"idxBase:u","valueType:u"]}
+cusparseCreateCsric02Info 3130 {"Queued":true,"Params":[["info:p",{"Uses":[{"Op":9,"Size":8,"Kind":74}]}]]}
+cusparseCreateCsrilu02Info 3131 {"Queued":true,"Params":[["info:p",{"Uses":[{"Op":9,"Size":8,"Kind":75}]}]]}
+cusparseCreateCsru2csrInfo 3136 {"Queued":true,"Params":[["info:p",{"Uses":[{"Op":9,"Size":8,"Kind":80}]}]]}
+cusparseCreateDnMat 3220 {"Queued":true,"Checks":[{"Holds":-72,"Otherwise":3},{"Holds":-73,"Otherwise":3}],"Params":[["dnMatDescr:p",{"Uses":[{"Op":9,"Size":8,"Kind":69}]}],"rows:l","cols:l","ld:l","values:p","valueType:u","order:u"]}
+cusparseCreateDnVec 3200 {"Queued":true,"Checks":[{"Holds":-74,"Otherwise":3}],"Params":[["dnVecDescr:p",{"Uses":[{"Op":9,"Size":8,"Kind":67}]}],["size:l",{"Field":"rows"}],"values:p","valueType:u"]}
+cusparseCreateIdentityPermutation 3602 {"Queued":true,"Work":true,"Checks":[{"Holds":-78,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],"n:i","p:p"]}
+cusparseCreateMatDescr 3110 {"Queued":true,"Params":[["descrA:p",{"Uses":[{"Op":9,"Size":8,"Kind":65}]}]]}
+cusparseCreatePruneInfo 3138 {"Queued":true,"Params":[["info:p",{"Uses":[{"Op":9,"Size":8,"Kind":82}]}]]}
+cusparseCreateSlicedEll 3240 {"Method":6,"Queued":true,"Checks":[{"Holds":-75,"Otherwise":3},{"Holds":-76,"Otherwise":3},{"Holds":-66,"Otherwise":10}],"Params":[["spMatDescr:p",{"Uses":[{"Op":9,"Size":8,"Kind":68}]}],"rows:l","cols:l","nnz:l","sellValuesSize:l","sliceSize:l","sellSliceOffsets:p","sellColInd:p",["sellValues:p",{"Field":"values"}],"sellSliceOffsetsType:u",["sellColIndType:u",{"Field":"indexType"}],"idxBase:u","valueType:u"]}
+cusparseCreateSpVec 3210 {"Queued":true,"Checks":[{"Holds":-77,"Otherwise":3}],"Params":[["spVecDescr:p",{"Uses":[{"Op":9,"Size":8,"Kind":66}]}],["size:l",{"Field":"rows"}],"nnz:l","indices:p","values:p",["idxType:u",{"Field":"indexType"}],"idxBase:u","valueType:u"]}
+cusparseCscGet 3263 {"Get":true,"Checks":[{"Holds":-57,"Otherwise":3}],"Params":[["spMatDescr:o",{"Kind":68}],["rows:p",{"Uses":[{"Op":7,"Size":8}]}],["cols:p",{"Uses":[{"Op":7,"Size":8}]}],["nnz:p",{"Uses":[{"Op":7,"Size":8}]}],["cscColOffsets:p",{"Field":"offsets","Uses":[{"Op":7,"Size":8}]}],["cscRowInd:p",{"Field":"indices","Uses":[{"Op":7,"Size":8}]}],["cscValues:p",{"Field":"values","Uses":[{"Op":7,"Size":8}]}],["cscColOffsetsType:p",{"Field":"offsetType","Uses":[{"Op":7,"Size":4}]}],["cscRowIndType:p",{"Field":"indexType","Uses":[{"Op":7,"Size":4}]}],["idxBase:p",{"Uses":[{"Op":7,"Size":4}]}],["valueType:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseCscSetPointers 3252 {"Queued":true,"Set":true,"Checks":[{"Holds":-79,"Otherwise":3}],"Params":[["spMatDescr:o",{"Kind":68}],["cscColOffsets:p",{"Field":"offsets"}],["cscRowInd:p",{"Field":"indices"}],["cscValues:p",{"Field":"values"}]]}
+cusparseCsr2cscEx2 3604 {"Queued":true,"Work":true,"Vet":[-14,-23,-27,-18,-80],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i","csrVal:p","csrRowPtr:p","csrColInd:p","cscVal:p","cscColPtr:p","cscRowInd:p","valType:u","copyValues:u","idxBase:u","alg:u","buffer:p"]}
+cusparseCsr2cscEx2_bufferSize 3603 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i","csrVal:p","csrRowPtr:p","csrColInd:p","cscVal:p","cscColPtr:p","cscRowInd:p","valType:u","copyValues:u","idxBase:u","alg:u",["bufferSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseCsrGet 3261 {"Get":true,"Checks":[{"Holds":-58,"Otherwise":3}],"Params":[["spMatDescr:o",{"Kind":68}],["rows:p",{"Uses":[{"Op":7,"Size":8}]}],["cols:p",{"Uses":[{"Op":7,"Size":8}]}],["nnz:p",{"Uses":[{"Op":7,"Size":8}]}],["csrRowOffsets:p",{"Field":"offsets","Uses":[{"Op":7,"Size":8}]}],["csrColInd:p",{"Field":"indices","Uses":[{"Op":7,"Size":8}]}],["csrValues:p",{"Field":"values","Uses":[{"Op":7,"Size":8}]}],["csrRowOffsetsType:p",{"Field":"offsetType","Uses":[{"Op":7,"Size":4}]}],["csrColIndType:p",{"Field":"indexType","Uses":[{"Op":7,"Size":4}]}],["idxBase:p",{"Uses":[{"Op":7,"Size":4}]}],["valueType:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseCsrSetPointers 3251 {"Queued":true,"Set":true,"Checks":[{"Holds":-81,"Otherwise":3}],"Params":[["spMatDescr:o",{"Kind":68}],["csrRowOffsets:p",{"Field":"offsets"}],["csrColInd:p",{"Field":"indices"}],["csrValues:p",{"Field":"values"}]]}
+cusparseCsrSetStridedBatch 3254 {"Queued":true,"Set":true,"Checks":[{"Holds":-82,"Otherwise":3},{"Holds":-83,"Otherwise":3},{"Holds":-84,"Otherwise":3}],"Params":[["spMatDescr:o",{"Kind":68}],"batchCount:i","offsetsBatchStride:l","columnsValuesBatchStride:l"]}
+cusparseDbsr2csr 3661 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-11,-12,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p"]}
+cusparseDbsric02 3484 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-12,-14,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":76,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseDbsric02_analysis 3485 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-12,-14,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":76,"Changed":true}],"policy:u","pInputBuffer:p"]}
+cusparseDbsric02_bufferSize 3438 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":76,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseDbsrilu02 3486 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-12,-14,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":77,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseDbsrilu02_analysis 3487 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-12,-14,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":77,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseDbsrilu02_bufferSize 3439 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":77,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseDbsrilu02_numericBoost 3503 {"Queued":true,"Work":true,"Checks":[{"Holds":-15,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],["info:o",{"Kind":77}],"enable_boost:i",["tol:p",{"Optional":true,"Uses":[{"Op":6,"Size":8,"When":-2}]}],["boost_val:p",{"Optional":true,"Uses":[{"Op":6,"Size":8,"When":-2}]}]]}
+cusparseDbsrmm 3417 {"Queued":true,"Work":true,"Vet":[-9,-16,-17,-11,-18,-19,-20,-21],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","transB:u","mb:i","n:i","kb:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockSize:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],"C:p","ldc:i"]}
+cusparseDbsrmv 3409 {"Queued":true,"Work":true,"Vet":[-9,-16,-22,-23,-24],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","mb:i","nb:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i","x:p",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],"y:p"]}
+cusparseDbsrsm2_analysis 3521 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-16,-17,-22,-23,-18,-25],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","transXY:u","mb:i","n:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockSize:i",["info:o",{"Kind":79,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseDbsrsm2_bufferSize 3441 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","transXY:u","mb:i","n:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockSize:i",["info:o",{"Kind":79,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseDbsrsm2_solve 3525 {"Queued":true,"Work":true,"Vet":[-9,-16,-17,-26,-27,-28,-25],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","transXY:u","mb:i","n:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockSize:i",["info:o",{"Kind":79}],"B:p","ldb:i","X:p","ldx:i","policy:u","pBuffer:p"]}
+cusparseDbsrsv2_analysis 3511 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-16,-29,-30,-23,-31],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i",["info:o",{"Kind":78,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseDbsrsv2_bufferSize 3440 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i",["info:o",{"Kind":78,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseDbsrsv2_solve 3515 {"Queued":true,"Work":true,"Vet":[-9,-16,-32,-14,-33,-31],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","mb:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i",["info:o",{"Kind":78}],"f:p","x:p","policy:u","pBuffer:p"]}
+cusparseDbsrxmv 3413 {"Queued":true,"Work":true,"Vet":[-9,-16,-26,-33,-34],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","sizeOfMask:i","mb:i","nb:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedMaskPtrA:p","bsrSortedRowPtrA:p","bsrSortedEndPtrA:p","bsrSortedColIndA:p","blockDim:i","x:p",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],"y:p"]}
+cusparseDcsr2bsr 3657 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-11,-12,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","m:i","n:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p","blockDim:i",["descrC:o",{"Kind":65}],"bsrSortedValC:p","bsrSortedRowPtrC:p","bsrSortedColIndC:p"]}
+cusparseDcsr2csr_compress 3633 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedColIndA:p","csrSortedRowPtrA:p","nnzA:i","nnzPerRow:p","csrSortedValC:p","csrSortedColIndC:p","csrSortedRowPtrC:p","tol:d"]}
+cusparseDcsr2csru 3619 {"Queued":true,"Work":true,"Waits":true,"Vet":[-10,-35],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p",["info:o",{"Kind":80,"Changed":true}],"pBuffer:p"]}
+cusparseDcsr2gebsr 3665 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-26,-27,-18,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","m:i","n:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["descrC:o",{"Kind":65}],"bsrSortedValC:p","bsrSortedRowPtrC:p","bsrSortedColIndC:p","rowBlockDim:i","colBlockDim:i","pBuffer:p"]}
+cusparseDcsr2gebsr_bufferSize 3643 {"Params":[["handle:o",{"Kind":64}],"dirA:u","m:i","n:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p","rowBlockDim:i","colBlockDim:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseDcsrcolor 3581 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["fractionToColor:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["ncolors:p",{"Uses":[{"Op":7,"Size":4,"When":-2}]}],"coloring:p","reordering:p",["info:o",{"Kind":81,"Changed":true}]]}
+cusparseDcsrgeam2 3426 {"Queued":true,"Work":true,"Vet":[-10,-36,-37,-38],"Params":[["handle:o",{"Kind":64}],"m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrA:o",{"Kind":65}],"nnzA:i","csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrB:o",{"Kind":65}],"nnzB:i","csrSortedValB:p","csrSortedRowPtrB:p","csrSortedColIndB:p",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p","pBuffer:p"]}
+cusparseDcsrgeam2_bufferSizeExt 3421 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i",["alpha:p",{"Optional":true,"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrA:o",{"Kind":65}],"nnzA:i","csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["beta:p",{"Optional":true,"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrB:o",{"Kind":65}],"nnzB:i","csrSortedValB:p","csrSortedRowPtrB:p","csrSortedColIndB:p",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseDcsric02 3464 {"Queued":true,"Work":true,"Waits":true,"Vet":[-39,-12,-40],"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA_valM:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":74,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseDcsric02_analysis 3465 {"Queued":true,"Work":true,"Waits":true,"Vet":[-39,-12,-40],"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":74,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseDcsric02_bufferSize 3436 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":74,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseDcsrilu02 3466 {"Queued":true,"Work":true,"Waits":true,"Vet":[-39,-12,-40],"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA_valM:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":75,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseDcsrilu02_analysis 3467 {"Queued":true,"Work":true,"Waits":true,"Vet":[-39,-12,-40],"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":75,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseDcsrilu02_bufferSize 3437 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":75,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseDcsrilu02_numericBoost 3502 {"Queued":true,"Work":true,"Checks":[{"Holds":-15,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],["info:o",{"Kind":75}],"enable_boost:i",["tol:p",{"Optional":true,"Uses":[{"Op":6,"Size":8,"When":-2}]}],["boost_val:p",{"Optional":true,"Uses":[{"Op":6,"Size":8,"When":-2}]}]]}
+cusparseDcsru2csr 3618 {"Queued":true,"Work":true,"Waits":true,"Vet":[-10,-35],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p",["info:o",{"Kind":80,"Changed":true}],"pBuffer:p"]}
+cusparseDcsru2csr_bufferSizeExt 3613 {"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i","csrVal:p","csrRowPtr:p","csrColInd:p",["info:o",{"Kind":80,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseDenseToSparse_analysis 3343 {"Queued":true,"Work":true,"Waits":true,"Vet":[-17,-86],"Checks":[{"Holds":-85,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],["matA:o",{"Kind":69}],["matB:o",{"Kind":68,"Changed":true,"Forgets":["nnz"]}],"alg:u","externalBuffer:p"]}
+cusparseDenseToSparse_bufferSize 3342 {"Cached":true,"Params":[["handle:o",{"Kind":64}],["matA:o",{"Kind":69}],["matB:o",{"Kind":68}],"alg:u",["bufferSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseDenseToSparse_convert 3344 {"Queued":true,"Work":true,"Vet":[-17,-86],"Checks":[{"Holds":-85,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],["matA:o",{"Kind":69}],["matB:o",{"Kind":68}],"alg:u","externalBuffer:p"]}
+cusparseDestroy 3101 {"Queued":true,"Waits":true,"Params":[["handle:o",{"Kind":64,"Gone":true,"Optional":true}]]}
+cusparseDestroyBsric02Info 3142 {"Queued":true,"Waits":true,"Params":[["info:o",{"Kind":76,"Gone":true,"Optional":true}]]}
+cusparseDestroyBsrilu02Info 3143 {"Queued":true,"Waits":true,"Params":[["info:o",{"Kind":77,"Gone":true,"Optional":true}]]}
+cusparseDestroyBsrsm2Info 3145 {"Queued":true,"Waits":true,"Params":[["info:o",{"Kind":79,"Gone":true,"Optional":true}]]}
+cusparseDestroyBsrsv2Info 3144 {"Queued":true,"Waits":true,"Params":[["info:o",{"Kind":78,"Gone":true,"Optional":true}]]}
+cusparseDestroyColorInfo 3147 {"Queued":true,"Waits":true,"Params":[["info:o",{"Kind":81,"Gone":true,"Optional":true}]]}
+cusparseDestroyCsric02Info 3140 {"Queued":true,"Waits":true,"Params":[["info:o",{"Kind":74,"Gone":true,"Optional":true}]]}
+cusparseDestroyCsrilu02Info 3141 {"Queued":true,"Waits":true,"Params":[["info:o",{"Kind":75,"Gone":true,"Optional":true}]]}
+cusparseDestroyCsru2csrInfo 3146 {"Queued":true,"Waits":true,"Params":[["info:o",{"Kind":80,"Gone":true,"Optional":true}]]}
+cusparseDestroyDnMat 3222 {"Queued":true,"Params":[["dnMatDescr:o",{"Kind":69,"Gone":true,"Optional":true}]]}
+cusparseDestroyDnVec 3202 {"Queued":true,"Params":[["dnVecDescr:o",{"Kind":67,"Gone":true,"Optional":true}]]}
+cusparseDestroyMatDescr 3111 {"Queued":true,"Params":[["descrA:o",{"Kind":65,"Gone":true,"Optional":true}]]}
+cusparseDestroyPruneInfo 3148 {"Queued":true,"Waits":true,"Params":[["info:o",{"Kind":82,"Gone":true,"Optional":true}]]}
+cusparseDestroySpMat 3242 {"Queued":true,"Params":[["spMatDescr:o",{"Kind":68,"Gone":true,"Optional":true}]]}
+cusparseDestroySpVec 3212 {"Queued":true,"Params":[["spVecDescr:o",{"Kind":66,"Gone":true,"Optional":true}]]}
+cusparseDgebsr2csr 3669 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-36,-12,-30,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","rowBlockDim:i","colBlockDim:i",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p"]}
+cusparseDgebsr2gebsc 3673 {"Queued":true,"Work":true,"Waits":true,"Vet":[-27,-18,-41,-12,-42],"Params":[["handle:o",{"Kind":64}],"mb:i","nb:i","nnzb:i","bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","rowBlockDim:i","colBlockDim:i","bscVal:p","bscRowInd:p","bscColPtr:p","copyValues:u","idxBase:u","pBuffer:p"]}
+cusparseDgebsr2gebsc_bufferSize 3644 {"Params":[["handle:o",{"Kind":64}],"mb:i","nb:i","nnzb:i","bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","rowBlockDim:i","colBlockDim:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseDgebsr2gebsr 3677 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-29,-43,-30,-14,-44,-45,-46],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","rowBlockDimA:i","colBlockDimA:i",["descrC:o",{"Kind":65}],"bsrSortedValC:p","bsrSortedRowPtrC:p","bsrSortedColIndC:p","rowBlockDimC:i","colBlockDimC:i","pBuffer:p"]}
+cusparseDgebsr2gebsr_bufferSize 3645 {"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","rowBlockDimA:i","colBlockDimA:i","rowBlockDimC:i","colBlockDimC:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseDgemvi 3405 {"Queued":true,"Work":true,"Vet":[-9,-27,-47,-48],"Params":[["handle:o",{"Kind":64}],"transA:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],"A:p","lda:i","nnz:i","xVal:p","xInd:p",["beta:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],"y:p","idxBase:u","pBuffer:p"]}
+cusparseDgemvi_bufferSize 3401 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"transA:u","m:i","n:i","nnz:i",["pBufferSize:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseDgpsvInterleavedBatch 3575 {"Queued":true,"Work":true,"Vet":[-9,-49,-50],"Params":[["handle:o",{"Kind":64}],"algo:i","m:i","ds:p","dl:p","d:p","du:p","dw:p","x:p","batchCount:i","pBuffer:p"]}
+cusparseDgpsvInterleavedBatch_bufferSizeExt 3549 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"algo:i","m:i","ds:p","dl:p","d:p","du:p","dw:p","x:p","batchCount:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseDgtsv2 3562 {"Queued":true,"Work":true,"Vet":[-51,-52,-53],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","dl:p","d:p","du:p","B:p","ldb:i","pBuffer:p"]}
+cusparseDgtsv2StridedBatch 3569 {"Queued":true,"Work":true,"Vet":[-51,-54,-53],"Params":[["handle:o",{"Kind":64}],"m:i","dl:p","d:p","du:p","x:p","batchCount:i","batchStride:i","pBuffer:p"]}
+cusparseDgtsv2StridedBatch_bufferSizeExt 3547 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","dl:p","d:p","du:p","x:p","batchCount:i","batchStride:i",["bufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseDgtsv2_bufferSizeExt 3545 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","dl:p","d:p","du:p","B:p","ldb:i",["bufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseDgtsv2_nopivot 3563 {"Queued":true,"Work":true,"Vet":[-51,-52,-53],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","dl:p","d:p","du:p","B:p","ldb:i","pBuffer:p"]}
+cusparseDgtsv2_nopivot_bufferSizeExt 3546 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","dl:p","d:p","du:p","B:p","ldb:i",["bufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseDgtsvInterleavedBatch 3574 {"Queued":true,"Work":true,"Vet":[-9,-49,-55],"Params":[["handle:o",{"Kind":64}],"algo:i","m:i","dl:p","d:p","du:p","x:p","batchCount:i","pBuffer:p"]}
+cusparseDgtsvInterleavedBatch_bufferSizeExt 3548 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"algo:i","m:i","dl:p","d:p","du:p","x:p","batchCount:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseDnMatGet 0 {"Get":true,"Params":[["dnMatDescr:o",{"Kind":69}],["rows:p",{"Uses":[{"Op":7,"Size":8}]}],["cols:p",{"Uses":[{"Op":7,"Size":8}]}],["ld:p",{"Uses":[{"Op":7,"Size":8}]}],["values:p",{"Uses":[{"Op":7,"Size":8}]}],["type:p",{"Field":"valueType","Uses":[{"Op":7,"Size":4}]}],["order:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseDnMatGetStridedBatch 0 {"Get":true,"Params":[["dnMatDescr:o",{"Kind":69}],["batchCount:p",{"Uses":[{"Op":7,"Size":4}]}],["batchStride:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseDnMatGetValues 0 {"Get":true,"Params":[["dnMatDescr:o",{"Kind":69}],["values:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseDnMatSetStridedBatch 3224 {"Queued":true,"Set":true,"Checks":[{"Holds":-87,"Otherwise":3}],"Params":[["dnMatDescr:o",{"Kind":69}],"batchCount:i","batchStride:l"]}
+cusparseDnMatSetValues 3223 {"Queued":true,"Set":true,"Checks":[{"Holds":-88,"Otherwise":3}],"Params":[["dnMatDescr:o",{"Kind":69}],"values:p"]}
+cusparseDnVecGet 0 {"Get":true,"Params":[["dnVecDescr:o",{"Kind":67}],["size:p",{"Field":"rows","Uses":[{"Op":7,"Size":8}]}],["values:p",{"Uses":[{"Op":7,"Size":8}]}],["valueType:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseDnVecGetValues 0 {"Get":true,"Params":[["dnVecDescr:o",{"Kind":67}],["values:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseDnVecSetValues 3203 {"Queued":true,"Set":true,"Checks":[{"Holds":-88,"Otherwise":3}],"Params":[["dnVecDescr:o",{"Kind":67}],"values:p"]}
+cusparseDnnz 3625 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-13,-48],"Params":[["handle:o",{"Kind":64}],"dirA:u","m:i","n:i",["descrA:o",{"Kind":65}],"A:p","lda:i","nnzPerRowCol:p",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}]]}
+cusparseDnnz_compress 3629 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i",["descr:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","nnzPerRow:p",["nnzC:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],"tol:d"]}
+cusparseDpruneCsr2csr 3715 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["threshold:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p","pBuffer:p"]}
+cusparseDpruneCsr2csrByPercentage 3735 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p","percentage:f",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["info:o",{"Kind":82,"Changed":true}],"pBuffer:p"]}
+cusparseDpruneCsr2csrByPercentage_bufferSizeExt 3737 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p","percentage:f",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["info:o",{"Kind":82,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseDpruneCsr2csrNnz 3716 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["threshold:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrC:o",{"Kind":65}],"csrSortedRowPtrC:p",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],"pBuffer:p"]}
+cusparseDpruneCsr2csrNnzByPercentage 3736 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p","percentage:f",["descrC:o",{"Kind":65}],"csrSortedRowPtrC:p",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],["info:o",{"Kind":82,"Changed":true}],"pBuffer:p"]}
+cusparseDpruneCsr2csr_bufferSizeExt 3717 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["threshold:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseDpruneDense2csr 3712 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","A:p","lda:i",["threshold:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p","pBuffer:p"]}
+cusparseDpruneDense2csrByPercentage 3732 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","A:p","lda:i","percentage:f",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["info:o",{"Kind":82,"Changed":true}],"pBuffer:p"]}
+cusparseDpruneDense2csrByPercentage_bufferSizeExt 3734 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","A:p","lda:i","percentage:f",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["info:o",{"Kind":82,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseDpruneDense2csrNnz 3713 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","A:p","lda:i",["threshold:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrC:o",{"Kind":65}],"csrSortedRowPtrC:p",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],"pBuffer:p"]}
+cusparseDpruneDense2csrNnzByPercentage 3733 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","A:p","lda:i","percentage:f",["descrC:o",{"Kind":65}],"csrRowPtrC:p",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],["info:o",{"Kind":82,"Changed":true}],"pBuffer:p"]}
+cusparseDpruneDense2csr_bufferSizeExt 3714 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","A:p","lda:i",["threshold:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseGather 3300 {"Queued":true,"Work":true,"Vet":[-89,-90],"Params":[["handle:o",{"Kind":64}],["vecY:o",{"Kind":67}],["vecX:o",{"Kind":66}]]}
+cusparseGetErrorName 0 {"Method":7,"Result":"p","Params":["status:u"]}
+cusparseGetErrorString 0 {"Method":8,"Result":"p","Params":["status:u"]}
+cusparseGetMatDiagType 0 {"Get":true,"Result":"u","ResultField":"diagType","Params":[["descrA:o",{"Kind":65}]]}
+cusparseGetMatFillMode 0 {"Get":true,"Result":"u","ResultField":"fillMode","Params":[["descrA:o",{"Kind":65}]]}
+cusparseGetMatIndexBase 0 {"Get":true,"Result":"u","ResultField":"base","Params":[["descrA:o",{"Kind":65}]]}
+cusparseGetMatType 0 {"Get":true,"Result":"u","ResultField":"matrixType","Params":[["descrA:o",{"Kind":65}]]}
+cusparseGetPointerMode 0 {"Get":true,"Params":[["handle:o",{"Kind":64}],["mode:p",{"Field":"pointerMode","Uses":[{"Op":7,"Size":4}]}]]}
+cusparseGetProperty 3105 {"Cached":true,"Params":["type:u",["value:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseGetStream 0 {"Get":true,"Params":[["handle:o",{"Kind":64}],["streamId:p",{"Uses":[{"Op":7,"Size":8,"Kind":2}]}]]}
+cusparseGetVersion 3104 {"Cached":true,"Params":[["handle:o",{"Kind":64}],["version:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseHpruneCsr2csr 3703 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["threshold:p",{"Uses":[{"Op":6,"Size":2,"When":-2}]}],["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p","pBuffer:p"]}
+cusparseHpruneCsr2csrByPercentage 3723 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p","percentage:f",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["info:o",{"Kind":82,"Changed":true}],"pBuffer:p"]}
+cusparseHpruneCsr2csrByPercentage_bufferSizeExt 3725 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p","percentage:f",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["info:o",{"Kind":82,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseHpruneCsr2csrNnz 3704 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["threshold:p",{"Uses":[{"Op":6,"Size":2,"When":-2}]}],["descrC:o",{"Kind":65}],"csrSortedRowPtrC:p",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],"pBuffer:p"]}
+cusparseHpruneCsr2csrNnzByPercentage 3724 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p","percentage:f",["descrC:o",{"Kind":65}],"csrSortedRowPtrC:p",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],["info:o",{"Kind":82,"Changed":true}],"pBuffer:p"]}
+cusparseHpruneCsr2csr_bufferSizeExt 3705 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["threshold:p",{"Uses":[{"Op":6,"Size":2,"When":-2}]}],["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseHpruneDense2csr 3700 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","A:p","lda:i",["threshold:p",{"Uses":[{"Op":6,"Size":2,"When":-2}]}],["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p","pBuffer:p"]}
+cusparseHpruneDense2csrByPercentage 3720 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","A:p","lda:i","percentage:f",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["info:o",{"Kind":82,"Changed":true}],"pBuffer:p"]}
+cusparseHpruneDense2csrByPercentage_bufferSizeExt 3722 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","A:p","lda:i","percentage:f",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["info:o",{"Kind":82,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseHpruneDense2csrNnz 3701 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","A:p","lda:i",["threshold:p",{"Uses":[{"Op":6,"Size":2,"When":-2}]}],["descrC:o",{"Kind":65}],"csrRowPtrC:p",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],"pBuffer:p"]}
+cusparseHpruneDense2csrNnzByPercentage 3721 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","A:p","lda:i","percentage:f",["descrC:o",{"Kind":65}],"csrRowPtrC:p",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],["info:o",{"Kind":82,"Changed":true}],"pBuffer:p"]}
+cusparseHpruneDense2csr_bufferSizeExt 3702 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","A:p","lda:i",["threshold:p",{"Uses":[{"Op":6,"Size":2,"When":-2}]}],["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseLoggerForceDisable 0 {"Refusal":"the log would be the server's"}
+cusparseLoggerOpenFile 0 {"Refusal":"the log would be the server's"}
+cusparseLoggerSetCallback 0 {"Refusal":"the log would be the server's"}
+cusparseLoggerSetFile 0 {"Refusal":"the log would be the server's"}
+cusparseLoggerSetLevel 0 {"Refusal":"the log would be the server's"}
+cusparseLoggerSetMask 0 {"Refusal":"the log would be the server's"}
+cusparseRot 3303 {"Queued":true,"Work":true,"Vet":[-91,-92],"Params":[["handle:o",{"Kind":64}],["c_coeff:p",{"Uses":[{"Op":6,"Size":1,"Length":-1,"When":-2}]}],["s_coeff:p",{"Uses":[{"Op":6,"Size":1,"Length":-1,"When":-2}]}],["vecX:o",{"Kind":66}],["vecY:o",{"Kind":67}]]}
+cusparseSDDMM 3321 {"Queued":true,"Work":true,"Vet":[-9,-16,-12,-30,-94,-95],"Checks":[{"Holds":-93,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],"opA:u","opB:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matA:o",{"Kind":69}],["matB:o",{"Kind":69}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matC:o",{"Kind":68}],"computeType:u","alg:u","externalBuffer:p"]}
+cusparseSDDMM_bufferSize 3320 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"opA:u","opB:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matA:o",{"Kind":69}],["matB:o",{"Kind":69}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matC:o",{"Kind":68}],"computeType:u","alg:u",["bufferSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSDDMM_preprocess 3322 {"Queued":true,"Work":true,"Vet":[-9,-16,-12,-30,-94,-95],"Checks":[{"Holds":-93,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],"opA:u","opB:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matA:o",{"Kind":69}],["matB:o",{"Kind":69}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matC:o",{"Kind":68}],"computeType:u","alg:u","externalBuffer:p"]}
+cusparseSbsr2csr 3660 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-11,-12,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p"]}
+cusparseSbsric02 3480 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-12,-14,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":76,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseSbsric02_analysis 3481 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-12,-14,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":76,"Changed":true}],"policy:u","pInputBuffer:p"]}
+cusparseSbsric02_bufferSize 3432 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":76,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseSbsrilu02 3482 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-12,-14,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":77,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseSbsrilu02_analysis 3483 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-12,-14,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":77,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseSbsrilu02_bufferSize 3433 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":77,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseSbsrilu02_numericBoost 3501 {"Queued":true,"Work":true,"Checks":[{"Holds":-15,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],["info:o",{"Kind":77}],"enable_boost:i",["tol:p",{"Optional":true,"Uses":[{"Op":6,"Size":8,"When":-2}]}],["boost_val:p",{"Optional":true,"Uses":[{"Op":6,"Size":4,"When":-2}]}]]}
+cusparseSbsrmm 3416 {"Queued":true,"Work":true,"Vet":[-9,-16,-17,-11,-18,-19,-20,-21],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","transB:u","mb:i","n:i","kb:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockSize:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],"C:p","ldc:i"]}
+cusparseSbsrmv 3408 {"Queued":true,"Work":true,"Vet":[-9,-16,-22,-23,-24],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","mb:i","nb:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i","x:p",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],"y:p"]}
+cusparseSbsrsm2_analysis 3520 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-16,-17,-22,-23,-18,-25],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","transXY:u","mb:i","n:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockSize:i",["info:o",{"Kind":79,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseSbsrsm2_bufferSize 3435 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","transXY:u","mb:i","n:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockSize:i",["info:o",{"Kind":79,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseSbsrsm2_solve 3524 {"Queued":true,"Work":true,"Vet":[-9,-16,-17,-26,-27,-28,-25],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","transXY:u","mb:i","n:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockSize:i",["info:o",{"Kind":79}],"B:p","ldb:i","X:p","ldx:i","policy:u","pBuffer:p"]}
+cusparseSbsrsv2_analysis 3510 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-16,-29,-30,-23,-31],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i",["info:o",{"Kind":78,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseSbsrsv2_bufferSize 3434 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i",["info:o",{"Kind":78,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseSbsrsv2_solve 3514 {"Queued":true,"Work":true,"Vet":[-9,-16,-32,-14,-33,-31],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","mb:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i",["info:o",{"Kind":78}],"f:p","x:p","policy:u","pBuffer:p"]}
+cusparseSbsrxmv 3412 {"Queued":true,"Work":true,"Vet":[-9,-16,-26,-33,-34],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","sizeOfMask:i","mb:i","nb:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedMaskPtrA:p","bsrSortedRowPtrA:p","bsrSortedEndPtrA:p","bsrSortedColIndA:p","blockDim:i","x:p",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],"y:p"]}
+cusparseScatter 3301 {"Queued":true,"Work":true,"Vet":[-86,-96],"Params":[["handle:o",{"Kind":64}],["vecX:o",{"Kind":66}],["vecY:o",{"Kind":67}]]}
+cusparseScsr2bsr 3656 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-11,-12,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","m:i","n:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p","blockDim:i",["descrC:o",{"Kind":65}],"bsrSortedValC:p","bsrSortedRowPtrC:p","bsrSortedColIndC:p"]}
+cusparseScsr2csr_compress 3632 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedColIndA:p","csrSortedRowPtrA:p","nnzA:i","nnzPerRow:p","csrSortedValC:p","csrSortedColIndC:p","csrSortedRowPtrC:p","tol:f"]}
+cusparseScsr2csru 3617 {"Queued":true,"Work":true,"Waits":true,"Vet":[-10,-35],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p",["info:o",{"Kind":80,"Changed":true}],"pBuffer:p"]}
+cusparseScsr2gebsr 3664 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-26,-27,-18,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","m:i","n:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["descrC:o",{"Kind":65}],"bsrSortedValC:p","bsrSortedRowPtrC:p","bsrSortedColIndC:p","rowBlockDim:i","colBlockDim:i","pBuffer:p"]}
+cusparseScsr2gebsr_bufferSize 3640 {"Params":[["handle:o",{"Kind":64}],"dirA:u","m:i","n:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p","rowBlockDim:i","colBlockDim:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseScsrcolor 3580 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["fractionToColor:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],["ncolors:p",{"Uses":[{"Op":7,"Size":4,"When":-2}]}],"coloring:p","reordering:p",["info:o",{"Kind":81,"Changed":true}]]}
+cusparseScsrgeam2 3425 {"Queued":true,"Work":true,"Vet":[-10,-36,-37,-38],"Params":[["handle:o",{"Kind":64}],"m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],["descrA:o",{"Kind":65}],"nnzA:i","csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],["descrB:o",{"Kind":65}],"nnzB:i","csrSortedValB:p","csrSortedRowPtrB:p","csrSortedColIndB:p",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p","pBuffer:p"]}
+cusparseScsrgeam2_bufferSizeExt 3420 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i",["alpha:p",{"Optional":true,"Uses":[{"Op":6,"Size":4,"When":-2}]}],["descrA:o",{"Kind":65}],"nnzA:i","csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["beta:p",{"Optional":true,"Uses":[{"Op":6,"Size":4,"When":-2}]}],["descrB:o",{"Kind":65}],"nnzB:i","csrSortedValB:p","csrSortedRowPtrB:p","csrSortedColIndB:p",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseScsric02 3460 {"Queued":true,"Work":true,"Waits":true,"Vet":[-39,-12,-40],"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA_valM:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":74,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseScsric02_analysis 3461 {"Queued":true,"Work":true,"Waits":true,"Vet":[-39,-12,-40],"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":74,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseScsric02_bufferSize 3430 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":74,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseScsrilu02 3462 {"Queued":true,"Work":true,"Waits":true,"Vet":[-39,-12,-40],"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA_valM:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":75,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseScsrilu02_analysis 3463 {"Queued":true,"Work":true,"Waits":true,"Vet":[-39,-12,-40],"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":75,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseScsrilu02_bufferSize 3431 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":75,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseScsrilu02_numericBoost 3500 {"Queued":true,"Work":true,"Checks":[{"Holds":-15,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],["info:o",{"Kind":75}],"enable_boost:i",["tol:p",{"Optional":true,"Uses":[{"Op":6,"Size":8,"When":-2}]}],["boost_val:p",{"Optional":true,"Uses":[{"Op":6,"Size":4,"When":-2}]}]]}
+cusparseScsru2csr 3616 {"Queued":true,"Work":true,"Waits":true,"Vet":[-10,-35],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p",["info:o",{"Kind":80,"Changed":true}],"pBuffer:p"]}
+cusparseScsru2csr_bufferSizeExt 3612 {"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i","csrVal:p","csrRowPtr:p","csrColInd:p",["info:o",{"Kind":80,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSetMatDiagType 3114 {"Queued":true,"Set":true,"Checks":[{"Holds":-97,"Otherwise":3}],"Params":[["descrA:o",{"Kind":65}],"diagType:u"]}
+cusparseSetMatFillMode 3113 {"Queued":true,"Set":true,"Checks":[{"Holds":-97,"Otherwise":3}],"Params":[["descrA:o",{"Kind":65}],"fillMode:u"]}
+cusparseSetMatIndexBase 3115 {"Queued":true,"Set":true,"Checks":[{"Holds":-97,"Otherwise":3}],"Params":[["descrA:o",{"Kind":65}],"base:u"]}
+cusparseSetMatType 3112 {"Method":9,"Queued":true,"Set":true,"Params":[["descrA:o",{"Kind":65}],["type:u",{"Field":"matrixType"}]]}
+cusparseSetPointerMode 3103 {"Queued":true,"Set":true,"Checks":[{"Holds":-97,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],["mode:u",{"Field":"pointerMode"}]]}
+cusparseSetStream 3102 {"Queued":true,"Set":true,"Params":[["handle:o",{"Kind":64}],"streamId:s"]}
+cusparseSgebsr2csr 3668 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-36,-12,-30,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","rowBlockDim:i","colBlockDim:i",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p"]}
+cusparseSgebsr2gebsc 3672 {"Queued":true,"Work":true,"Waits":true,"Vet":[-27,-18,-41,-12,-42],"Params":[["handle:o",{"Kind":64}],"mb:i","nb:i","nnzb:i","bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","rowBlockDim:i","colBlockDim:i","bscVal:p","bscRowInd:p","bscColPtr:p","copyValues:u","idxBase:u","pBuffer:p"]}
+cusparseSgebsr2gebsc_bufferSize 3641 {"Params":[["handle:o",{"Kind":64}],"mb:i","nb:i","nnzb:i","bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","rowBlockDim:i","colBlockDim:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseSgebsr2gebsr 3676 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-29,-43,-30,-14,-44,-45,-46],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","rowBlockDimA:i","colBlockDimA:i",["descrC:o",{"Kind":65}],"bsrSortedValC:p","bsrSortedRowPtrC:p","bsrSortedColIndC:p","rowBlockDimC:i","colBlockDimC:i","pBuffer:p"]}
+cusparseSgebsr2gebsr_bufferSize 3642 {"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","rowBlockDimA:i","colBlockDimA:i","rowBlockDimC:i","colBlockDimC:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseSgemvi 3404 {"Queued":true,"Work":true,"Vet":[-9,-27,-47,-48],"Params":[["handle:o",{"Kind":64}],"transA:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],"A:p","lda:i","nnz:i","xVal:p","xInd:p",["beta:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],"y:p","idxBase:u","pBuffer:p"]}
+cusparseSgemvi_bufferSize 3400 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"transA:u","m:i","n:i","nnz:i",["pBufferSize:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseSgpsvInterleavedBatch 3573 {"Queued":true,"Work":true,"Vet":[-9,-49,-50],"Params":[["handle:o",{"Kind":64}],"algo:i","m:i","ds:p","dl:p","d:p","du:p","dw:p","x:p","batchCount:i","pBuffer:p"]}
+cusparseSgpsvInterleavedBatch_bufferSizeExt 3544 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"algo:i","m:i","ds:p","dl:p","d:p","du:p","dw:p","x:p","batchCount:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSgtsv2 3560 {"Queued":true,"Work":true,"Vet":[-51,-52,-53],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","dl:p","d:p","du:p","B:p","ldb:i","pBuffer:p"]}
+cusparseSgtsv2StridedBatch 3568 {"Queued":true,"Work":true,"Vet":[-51,-54,-53],"Params":[["handle:o",{"Kind":64}],"m:i","dl:p","d:p","du:p","x:p","batchCount:i","batchStride:i","pBuffer:p"]}
+cusparseSgtsv2StridedBatch_bufferSizeExt 3542 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","dl:p","d:p","du:p","x:p","batchCount:i","batchStride:i",["bufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSgtsv2_bufferSizeExt 3540 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","dl:p","d:p","du:p","B:p","ldb:i",["bufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSgtsv2_nopivot 3561 {"Queued":true,"Work":true,"Vet":[-51,-52,-53],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","dl:p","d:p","du:p","B:p","ldb:i","pBuffer:p"]}
+cusparseSgtsv2_nopivot_bufferSizeExt 3541 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","dl:p","d:p","du:p","B:p","ldb:i",["bufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSgtsvInterleavedBatch 3572 {"Queued":true,"Work":true,"Vet":[-9,-49,-55],"Params":[["handle:o",{"Kind":64}],"algo:i","m:i","dl:p","d:p","du:p","x:p","batchCount:i","pBuffer:p"]}
+cusparseSgtsvInterleavedBatch_bufferSizeExt 3543 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"algo:i","m:i","dl:p","d:p","du:p","x:p","batchCount:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSnnz 3624 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-13,-48],"Params":[["handle:o",{"Kind":64}],"dirA:u","m:i","n:i",["descrA:o",{"Kind":65}],"A:p","lda:i","nnzPerRowCol:p",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}]]}
+cusparseSnnz_compress 3628 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i",["descr:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","nnzPerRow:p",["nnzC:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],"tol:f"]}
+cusparseSpGEMM_compute 3354 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":64}],"opA:u","opB:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matA:o",{"Kind":68}],["matB:o",{"Kind":68}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matC:o",{"Kind":68,"Changed":true,"Forgets":["nnz"]}],"computeType:u","alg:u",["spgemmDescr:o",{"Kind":72,"Changed":true}],["bufferSize2:p",{"Uses":[{"Op":8,"Size":8}]}],"externalBuffer2:p"]}
+cusparseSpGEMM_copy 3355 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-16,-12,-30,-94],"Params":[["handle:o",{"Kind":64}],"opA:u","opB:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matA:o",{"Kind":68}],["matB:o",{"Kind":68}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matC:o",{"Kind":68}],"computeType:u","alg:u",["spgemmDescr:o",{"Kind":72}]]}
+cusparseSpGEMM_createDescr 3122 {"Queued":true,"Params":[["descr:p",{"Uses":[{"Op":9,"Size":8,"Kind":72}]}]]}
+cusparseSpGEMM_destroyDescr 3127 {"Queued":true,"Params":[["descr:o",{"Kind":72,"Gone":true,"Optional":true}]]}
+cusparseSpGEMM_estimateMemory 3352 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":64}],"opA:u","opB:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matA:o",{"Kind":68}],["matB:o",{"Kind":68}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matC:o",{"Kind":68}],"computeType:u","alg:u",["spgemmDescr:o",{"Kind":72,"Changed":true}],"chunk_fraction:f",["bufferSize3:p",{"Optional":true,"Uses":[{"Op":8,"Size":8}]}],"externalBuffer3:p",["bufferSize2:p",{"Optional":true,"Uses":[{"Op":8,"Size":8}]}]]}
+cusparseSpGEMM_getNumProducts 3353 {"Params":[["spgemmDescr:o",{"Kind":72}],["num_prods:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSpGEMM_workEstimation 3350 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":64}],"opA:u","opB:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matA:o",{"Kind":68}],["matB:o",{"Kind":68}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matC:o",{"Kind":68}],"computeType:u","alg:u",["spgemmDescr:o",{"Kind":72,"Changed":true}],["bufferSize1:p",{"Uses":[{"Op":8,"Size":8}]}],"externalBuffer1:p"]}
+cusparseSpGEMMreuse_compute 3358 {"Queued":true,"Work":true,"Vet":[-9,-16,-12,-30,-94],"Params":[["handle:o",{"Kind":64}],"opA:u","opB:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matA:o",{"Kind":68}],["matB:o",{"Kind":68}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matC:o",{"Kind":68}],"computeType:u","alg:u",["spgemmDescr:o",{"Kind":72}]]}
+cusparseSpGEMMreuse_copy 3357 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":64}],"opA:u","opB:u",["matA:o",{"Kind":68}],["matB:o",{"Kind":68}],["matC:o",{"Kind":68}],"alg:u",["spgemmDescr:o",{"Kind":72,"Changed":true}],["bufferSize5:p",{"Uses":[{"Op":8,"Size":8}]}],"externalBuffer5:p"]}
+cusparseSpGEMMreuse_nnz 3356 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":64}],"opA:u","opB:u",["matA:o",{"Kind":68}],["matB:o",{"Kind":68}],["matC:o",{"Kind":68,"Changed":true,"Forgets":["nnz"]}],"alg:u",["spgemmDescr:o",{"Kind":72,"Changed":true}],["bufferSize2:p",{"Uses":[{"Op":8,"Size":8}]}],"externalBuffer2:p",["bufferSize3:p",{"Uses":[{"Op":8,"Size":8}]}],"externalBuffer3:p",["bufferSize4:p",{"Uses":[{"Op":8,"Size":8}]}],"externalBuffer4:p"]}
+cusparseSpGEMMreuse_workEstimation 3351 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":64}],"opA:u","opB:u",["matA:o",{"Kind":68}],["matB:o",{"Kind":68}],["matC:o",{"Kind":68}],"alg:u",["spgemmDescr:o",{"Kind":72,"Changed":true}],["bufferSize1:p",{"Uses":[{"Op":8,"Size":8}]}],"externalBuffer1:p"]}
+cusparseSpMM 3316 {"Queued":true,"Work":true,"Vet":[-9,-16,-12,-30,-94,-95,-98],"Checks":[{"Holds":-93,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],"opA:u","opB:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matA:o",{"Kind":68}],["matB:o",{"Kind":69}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matC:o",{"Kind":69}],"computeType:u","alg:u","externalBuffer:p"]}
+cusparseSpMMOp 3361 {"Method":10,"Queued":true,"Work":true,"Params":[["plan:o",{"Kind":73}],"externalBuffer:p"]}
+cusparseSpMMOp_createPlan 3360 {"Method":11,"Params":[["handle:o",{"Kind":64}],["plan:p",{"Uses":[{"Op":9,"Size":8,"Kind":73}]}],"opA:u","opB:u",["matA:o",{"Kind":68}],["matB:o",{"Kind":69}],["matC:o",{"Kind":69}],"computeType:u","alg:u",["addOperationNvvmBuffer:p",{"Uses":[{"Op":6,"Size":1,"Length":2}]}],"addOperationBufferSize:l",["mulOperationNvvmBuffer:p",{"Uses":[{"Op":6,"Size":1,"Length":3}]}],"mulOperationBufferSize:l",["epilogueNvvmBuffer:p",{"Uses":[{"Op":6,"Size":1,"Length":4}]}],"epilogueBufferSize:l",["SpMMWorkspaceSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSpMMOp_destroyPlan 3362 {"Queued":true,"Waits":true,"Params":[["plan:o",{"Kind":73,"Gone":true,"Optional":true}]]}
+cusparseSpMM_bufferSize 3315 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"opA:u","opB:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matA:o",{"Kind":68}],["matB:o",{"Kind":69}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matC:o",{"Kind":69}],"computeType:u","alg:u",["bufferSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSpMM_preprocess 3317 {"Queued":true,"Work":true,"Vet":[-9,-16,-12,-30,-94,-95,-98],"Checks":[{"Holds":-93,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],"opA:u","opB:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matA:o",{"Kind":68}],["matB:o",{"Kind":69}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":1,"When":-2}]}],["matC:o",{"Kind":69}],"computeType:u","alg:u","externalBuffer:p"]}
+cusparseSpMV 3311 {"Queued":true,"Work":true,"Vet":[-9,-41,-12,-100,-101],"Checks":[{"Holds":-99,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],"opA:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":5,"When":-2}]}],["matA:o",{"Kind":68}],["vecX:o",{"Kind":67}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":5,"When":-2}]}],["vecY:o",{"Kind":67}],"computeType:u","alg:u","externalBuffer:p"]}
+cusparseSpMV_bufferSize 3310 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"opA:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":5,"When":-2}]}],["matA:o",{"Kind":68}],["vecX:o",{"Kind":67}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":5,"When":-2}]}],["vecY:o",{"Kind":67}],"computeType:u","alg:u",["bufferSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSpMV_preprocess 3312 {"Queued":true,"Work":true,"Vet":[-9,-41,-12,-100,-101],"Checks":[{"Holds":-99,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],"opA:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":5,"When":-2}]}],["matA:o",{"Kind":68}],["vecX:o",{"Kind":67}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":5,"When":-2}]}],["vecY:o",{"Kind":67}],"computeType:u","alg:u","externalBuffer:p"]}
+cusparseSpMatGetAttribute 0 {"Method":12,"Params":[["spMatDescr:o",{"Kind":68}],"attribute:u",["data:p",{"Uses":[{"Op":7,"Size":1,"Length":6,"When":7}]}],"dataSize:l"]}
+cusparseSpMatGetFormat 0 {"Get":true,"Params":[["spMatDescr:o",{"Kind":68}],["format:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseSpMatGetIndexBase 0 {"Get":true,"Params":[["spMatDescr:o",{"Kind":68}],["idxBase:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseSpMatGetSize 3260 {"Method":13,"Get":true,"Params":[["spMatDescr:o",{"Kind":68}],["rows:p",{"Uses":[{"Op":7,"Size":8}]}],["cols:p",{"Uses":[{"Op":7,"Size":8}]}],["nnz:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSpMatGetStridedBatch 0 {"Get":true,"Params":[["spMatDescr:o",{"Kind":68}],["batchCount:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseSpMatGetValues 0 {"Get":true,"Params":[["spMatDescr:o",{"Kind":68}],["values:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSpMatSetAttribute 3257 {"Queued":true,"Set":true,"Key":-9,"Checks":[{"Holds":-102,"Otherwise":3}],"Params":[["spMatDescr:o",{"Kind":68}],"attribute:u",["data:p",{"Uses":[{"Op":6,"Size":1,"Length":6}]}],"dataSize:l"]}
+cusparseSpMatSetValues 3250 {"Queued":true,"Set":true,"Checks":[{"Holds":-88,"Otherwise":3}],"Params":[["spMatDescr:o",{"Kind":68}],"values:p"]}
+cusparseSpSM_analysis 3336 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-16,-41,-12,-104,-95,-105],"Checks":[{"Holds":-103,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],"opA:u","opB:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":5,"When":-2}]}],["matA:o",{"Kind":68}],["matB:o",{"Kind":69}],["matC:o",{"Kind":69}],"computeType:u","alg:u",["spsmDescr:o",{"Kind":71,"Changed":true}],"externalBuffer:p"]}
+cusparseSpSM_bufferSize 3335 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"opA:u","opB:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":5,"When":-2}]}],["matA:o",{"Kind":68}],["matB:o",{"Kind":69}],["matC:o",{"Kind":69}],"computeType:u","alg:u",["spsmDescr:o",{"Kind":71,"Changed":true}],["bufferSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSpSM_createDescr 3121 {"Queued":true,"Params":[["descr:p",{"Uses":[{"Op":9,"Size":8,"Kind":71}]}]]}
+cusparseSpSM_destroyDescr 3126 {"Queued":true,"Params":[["descr:o",{"Kind":71,"Gone":true,"Optional":true}]]}
+cusparseSpSM_solve 3337 {"Queued":true,"Work":true,"Vet":[-9,-16,-41,-12,-104,-105],"Checks":[{"Holds":-103,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],"opA:u","opB:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":5,"When":-2}]}],["matA:o",{"Kind":68}],["matB:o",{"Kind":69}],["matC:o",{"Kind":69}],"computeType:u","alg:u",["spsmDescr:o",{"Kind":71}]]}
+cusparseSpSM_updateMatrix 3334 {"Queued":true,"Work":true,"Vet":[-17],"Checks":[{"Holds":-106,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],["spsmDescr:o",{"Kind":71}],"newValues:p","updatePart:u"]}
+cusparseSpSV_analysis 3331 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-108,-41,-109,-101],"Checks":[{"Holds":-107,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],"opA:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":8,"When":-2}]}],["matA:o",{"Kind":68}],["vecX:o",{"Kind":67}],["vecY:o",{"Kind":67}],"computeType:u","alg:u",["spsvDescr:o",{"Kind":70,"Changed":true}],"externalBuffer:p"]}
+cusparseSpSV_bufferSize 3330 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"opA:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":8,"When":-2}]}],["matA:o",{"Kind":68}],["vecX:o",{"Kind":67}],["vecY:o",{"Kind":67}],"computeType:u","alg:u",["spsvDescr:o",{"Kind":70,"Changed":true}],["bufferSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSpSV_createDescr 3120 {"Queued":true,"Params":[["descr:p",{"Uses":[{"Op":9,"Size":8,"Kind":70}]}]]}
+cusparseSpSV_destroyDescr 3125 {"Queued":true,"Params":[["descr:o",{"Kind":70,"Gone":true,"Optional":true}]]}
+cusparseSpSV_solve 3332 {"Queued":true,"Work":true,"Vet":[-9,-108,-41,-109],"Checks":[{"Holds":-107,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],"opA:u",["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":8,"When":-2}]}],["matA:o",{"Kind":68}],["vecX:o",{"Kind":67}],["vecY:o",{"Kind":67}],"computeType:u","alg:u",["spsvDescr:o",{"Kind":70}]]}
+cusparseSpSV_updateMatrix 3333 {"Queued":true,"Work":true,"Vet":[-17],"Checks":[{"Holds":-106,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],["spsvDescr:o",{"Kind":70}],"newValues:p","updatePart:u"]}
+cusparseSpVV 3305 {"Queued":true,"Work":true,"Vet":[-9,-110,-111,-112],"Params":[["handle:o",{"Kind":64}],"opX:u",["vecX:o",{"Kind":66}],["vecY:o",{"Kind":67}],["result:p",{"Uses":[{"Op":7,"Size":1,"Length":9,"When":-2}]}],"computeType:u","externalBuffer:p"]}
+cusparseSpVV_bufferSize 3304 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"opX:u",["vecX:o",{"Kind":66}],["vecY:o",{"Kind":67}],["result:p",{"Uses":[{"Scratch":true,"Size":1,"Length":10,"When":-2}]}],"computeType:u",["bufferSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSpVecGet 0 {"Get":true,"Params":[["spVecDescr:o",{"Kind":66}],["size:p",{"Field":"rows","Uses":[{"Op":7,"Size":8}]}],["nnz:p",{"Uses":[{"Op":7,"Size":8}]}],["indices:p",{"Uses":[{"Op":7,"Size":8}]}],["values:p",{"Uses":[{"Op":7,"Size":8}]}],["idxType:p",{"Field":"indexType","Uses":[{"Op":7,"Size":4}]}],["idxBase:p",{"Uses":[{"Op":7,"Size":4}]}],["valueType:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseSpVecGetIndexBase 0 {"Get":true,"Params":[["spVecDescr:o",{"Kind":66}],["idxBase:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseSpVecGetValues 0 {"Get":true,"Params":[["spVecDescr:o",{"Kind":66}],["values:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSpVecSetValues 3213 {"Queued":true,"Set":true,"Checks":[{"Holds":-88,"Otherwise":3}],"Params":[["spVecDescr:o",{"Kind":66}],"values:p"]}
+cusparseSparseToDense 3341 {"Queued":true,"Work":true,"Vet":[-17,-86],"Checks":[{"Holds":-85,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],["matA:o",{"Kind":68}],["matB:o",{"Kind":69}],"alg:u","externalBuffer:p"]}
+cusparseSparseToDense_bufferSize 3340 {"Cached":true,"Params":[["handle:o",{"Kind":64}],["matA:o",{"Kind":68}],["matB:o",{"Kind":69}],"alg:u",["bufferSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSpruneCsr2csr 3709 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["threshold:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p","pBuffer:p"]}
+cusparseSpruneCsr2csrByPercentage 3729 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p","percentage:f",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["info:o",{"Kind":82,"Changed":true}],"pBuffer:p"]}
+cusparseSpruneCsr2csrByPercentage_bufferSizeExt 3731 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p","percentage:f",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["info:o",{"Kind":82,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSpruneCsr2csrNnz 3710 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["threshold:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],["descrC:o",{"Kind":65}],"csrSortedRowPtrC:p",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],"pBuffer:p"]}
+cusparseSpruneCsr2csrNnzByPercentage 3730 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p","percentage:f",["descrC:o",{"Kind":65}],"csrSortedRowPtrC:p",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],["info:o",{"Kind":82,"Changed":true}],"pBuffer:p"]}
+cusparseSpruneCsr2csr_bufferSizeExt 3711 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnzA:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["threshold:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSpruneDense2csr 3706 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","A:p","lda:i",["threshold:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p","pBuffer:p"]}
+cusparseSpruneDense2csrByPercentage 3726 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","A:p","lda:i","percentage:f",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["info:o",{"Kind":82,"Changed":true}],"pBuffer:p"]}
+cusparseSpruneDense2csrByPercentage_bufferSizeExt 3728 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","A:p","lda:i","percentage:f",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["info:o",{"Kind":82,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseSpruneDense2csrNnz 3707 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","A:p","lda:i",["threshold:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],["descrC:o",{"Kind":65}],"csrRowPtrC:p",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],"pBuffer:p"]}
+cusparseSpruneDense2csrNnzByPercentage 3727 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","A:p","lda:i","percentage:f",["descrC:o",{"Kind":65}],"csrRowPtrC:p",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],["info:o",{"Kind":82,"Changed":true}],"pBuffer:p"]}
+cusparseSpruneDense2csr_bufferSizeExt 3708 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","A:p","lda:i",["threshold:p",{"Uses":[{"Op":6,"Size":4,"When":-2}]}],["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseXbsric02_zeroPivot 3532 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":64}],["info:o",{"Kind":76}],["position:p",{"Uses":[{"Op":7,"Size":4,"When":-2}]}]]}
+cusparseXbsrilu02_zeroPivot 3533 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":64}],["info:o",{"Kind":77}],["position:p",{"Uses":[{"Op":7,"Size":4,"When":-2}]}]]}
+cusparseXbsrsm2_zeroPivot 3535 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":64}],["info:o",{"Kind":79}],["position:p",{"Uses":[{"Op":7,"Size":4,"When":-2}]}]]}
+cusparseXbsrsv2_zeroPivot 3534 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":64}],["info:o",{"Kind":78}],["position:p",{"Uses":[{"Op":7,"Size":4,"When":-2}]}]]}
+cusparseXcoo2csr 3600 {"Queued":true,"Work":true,"Vet":[-110,-113],"Params":[["handle:o",{"Kind":64}],"cooRowInd:p","nnz:i","m:i","csrSortedRowPtr:p","idxBase:u"]}
+cusparseXcoosortByColumn 3609 {"Queued":true,"Work":true,"Vet":[-114],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i","cooRowsA:p","cooColsA:p","P:p","pBuffer:p"]}
+cusparseXcoosortByRow 3608 {"Queued":true,"Work":true,"Vet":[-114],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i","cooRowsA:p","cooColsA:p","P:p","pBuffer:p"]}
+cusparseXcoosort_bufferSizeExt 3605 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i","cooRowsA:p","cooColsA:p",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseXcscsort 3611 {"Queued":true,"Work":true,"Vet":[-10,-115],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],"cscColPtrA:p","cscRowIndA:p","P:p","pBuffer:p"]}
+cusparseXcscsort_bufferSizeExt 3607 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i","cscColPtrA:p","cscRowIndA:p",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseXcsr2bsrNnz 3652 {"Work":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","m:i","n:i",["descrA:o",{"Kind":65}],"csrSortedRowPtrA:p","csrSortedColIndA:p","blockDim:i",["descrC:o",{"Kind":65}],"bsrSortedRowPtrC:p",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}]]}
+cusparseXcsr2coo 3601 {"Queued":true,"Work":true,"Vet":[-110,-113],"Params":[["handle:o",{"Kind":64}],"csrSortedRowPtr:p","nnz:i","m:i","cooRowInd:p","idxBase:u"]}
+cusparseXcsr2gebsrNnz 3653 {"Work":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","m:i","n:i",["descrA:o",{"Kind":65}],"csrSortedRowPtrA:p","csrSortedColIndA:p",["descrC:o",{"Kind":65}],"bsrSortedRowPtrC:p","rowBlockDim:i","colBlockDim:i",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],"pBuffer:p"]}
+cusparseXcsrgeam2Nnz 3424 {"Queued":true,"Work":true,"Waits":true,"Vet":[-39,-22,-43,-116],"Params":[["handle:o",{"Kind":64}],"m:i","n:i",["descrA:o",{"Kind":65}],"nnzA:i","csrSortedRowPtrA:p","csrSortedColIndA:p",["descrB:o",{"Kind":65}],"nnzB:i","csrSortedRowPtrB:p","csrSortedColIndB:p",["descrC:o",{"Kind":65}],"csrSortedRowPtrC:p",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],"workspace:p"]}
+cusparseXcsric02_zeroPivot 3530 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":64}],["info:o",{"Kind":74}],["position:p",{"Uses":[{"Op":7,"Size":4,"When":-2}]}]]}
+cusparseXcsrilu02_zeroPivot 3531 {"Work":true,"Always":true,"Params":[["handle:o",{"Kind":64}],["info:o",{"Kind":75}],["position:p",{"Uses":[{"Op":7,"Size":4,"When":-2}]}]]}
+cusparseXcsrsort 3610 {"Queued":true,"Work":true,"Vet":[-10,-115],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],"csrRowPtrA:p","csrColIndA:p","P:p","pBuffer:p"]}
+cusparseXcsrsort_bufferSizeExt 3606 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i","csrRowPtrA:p","csrColIndA:p",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseXgebsr2gebsrNnz 3654 {"Work":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedRowPtrA:p","bsrSortedColIndA:p","rowBlockDimA:i","colBlockDimA:i",["descrC:o",{"Kind":65}],"bsrSortedRowPtrC:p","rowBlockDimC:i","colBlockDimC:i",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],"pBuffer:p"]}
+cusparseZbsr2csr 3663 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-11,-12,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p"]}
+cusparseZbsric02 3492 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-12,-14,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":76,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseZbsric02_analysis 3493 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-12,-14,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":76,"Changed":true}],"policy:u","pInputBuffer:p"]}
+cusparseZbsric02_bufferSize 3450 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":76,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseZbsrilu02 3494 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-12,-14,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":77,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseZbsrilu02_analysis 3495 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-12,-14,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":77,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseZbsrilu02_bufferSize 3451 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockDim:i",["info:o",{"Kind":77,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseZbsrilu02_numericBoost 3507 {"Queued":true,"Work":true,"Checks":[{"Holds":-15,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],["info:o",{"Kind":77}],"enable_boost:i",["tol:p",{"Optional":true,"Uses":[{"Op":6,"Size":8,"When":-2}]}],["boost_val:p",{"Optional":true,"Uses":[{"Op":6,"Size":16,"When":-2}]}]]}
+cusparseZbsrmm 3419 {"Queued":true,"Work":true,"Vet":[-9,-16,-17,-11,-18,-19,-20,-21],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","transB:u","mb:i","n:i","kb:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockSize:i","B:p","ldb:i",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-2}]}],"C:p","ldc:i"]}
+cusparseZbsrmv 3411 {"Queued":true,"Work":true,"Vet":[-9,-16,-22,-23,-24],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","mb:i","nb:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i","x:p",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-2}]}],"y:p"]}
+cusparseZbsrsm2_analysis 3523 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-16,-17,-22,-23,-18,-25],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","transXY:u","mb:i","n:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockSize:i",["info:o",{"Kind":79,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseZbsrsm2_bufferSize 3453 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","transXY:u","mb:i","n:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockSize:i",["info:o",{"Kind":79,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseZbsrsm2_solve 3527 {"Queued":true,"Work":true,"Vet":[-9,-16,-17,-26,-27,-28,-25],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","transXY:u","mb:i","n:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","blockSize:i",["info:o",{"Kind":79}],"B:p","ldb:i","X:p","ldx:i","policy:u","pBuffer:p"]}
+cusparseZbsrsv2_analysis 3513 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-16,-29,-30,-23,-31],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i",["info:o",{"Kind":78,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseZbsrsv2_bufferSize 3452 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","mb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i",["info:o",{"Kind":78,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseZbsrsv2_solve 3517 {"Queued":true,"Work":true,"Vet":[-9,-16,-32,-14,-33,-31],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","mb:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","blockDim:i",["info:o",{"Kind":78}],"f:p","x:p","policy:u","pBuffer:p"]}
+cusparseZbsrxmv 3415 {"Queued":true,"Work":true,"Vet":[-9,-16,-26,-33,-34],"Params":[["handle:o",{"Kind":64}],"dirA:u","transA:u","sizeOfMask:i","mb:i","nb:i","nnzb:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-2}]}],["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedMaskPtrA:p","bsrSortedRowPtrA:p","bsrSortedEndPtrA:p","bsrSortedColIndA:p","blockDim:i","x:p",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-2}]}],"y:p"]}
+cusparseZcsr2bsr 3659 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-11,-12,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","m:i","n:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p","blockDim:i",["descrC:o",{"Kind":65}],"bsrSortedValC:p","bsrSortedRowPtrC:p","bsrSortedColIndC:p"]}
+cusparseZcsr2csr_compress 3635 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedColIndA:p","csrSortedRowPtrA:p","nnzA:i","nnzPerRow:p","csrSortedValC:p","csrSortedColIndC:p","csrSortedRowPtrC:p","tol:z"]}
+cusparseZcsr2csru 3623 {"Queued":true,"Work":true,"Waits":true,"Vet":[-10,-35],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p",["info:o",{"Kind":80,"Changed":true}],"pBuffer:p"]}
+cusparseZcsr2gebsr 3667 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-26,-27,-18,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","m:i","n:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["descrC:o",{"Kind":65}],"bsrSortedValC:p","bsrSortedRowPtrC:p","bsrSortedColIndC:p","rowBlockDim:i","colBlockDim:i","pBuffer:p"]}
+cusparseZcsr2gebsr_bufferSize 3649 {"Params":[["handle:o",{"Kind":64}],"dirA:u","m:i","n:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p","rowBlockDim:i","colBlockDim:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseZcsrcolor 3583 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["fractionToColor:p",{"Uses":[{"Op":6,"Size":8,"When":-2}]}],["ncolors:p",{"Uses":[{"Op":7,"Size":4,"When":-2}]}],"coloring:p","reordering:p",["info:o",{"Kind":81,"Changed":true}]]}
+cusparseZcsrgeam2 3428 {"Queued":true,"Work":true,"Vet":[-10,-36,-37,-38],"Params":[["handle:o",{"Kind":64}],"m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-2}]}],["descrA:o",{"Kind":65}],"nnzA:i","csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-2}]}],["descrB:o",{"Kind":65}],"nnzB:i","csrSortedValB:p","csrSortedRowPtrB:p","csrSortedColIndB:p",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p","pBuffer:p"]}
+cusparseZcsrgeam2_bufferSizeExt 3423 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i",["alpha:p",{"Optional":true,"Uses":[{"Op":6,"Size":16,"When":-2}]}],["descrA:o",{"Kind":65}],"nnzA:i","csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["beta:p",{"Optional":true,"Uses":[{"Op":6,"Size":16,"When":-2}]}],["descrB:o",{"Kind":65}],"nnzB:i","csrSortedValB:p","csrSortedRowPtrB:p","csrSortedColIndB:p",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseZcsric02 3472 {"Queued":true,"Work":true,"Waits":true,"Vet":[-39,-12,-40],"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA_valM:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":74,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseZcsric02_analysis 3473 {"Queued":true,"Work":true,"Waits":true,"Vet":[-39,-12,-40],"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":74,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseZcsric02_bufferSize 3448 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":74,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseZcsrilu02 3474 {"Queued":true,"Work":true,"Waits":true,"Vet":[-39,-12,-40],"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA_valM:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":75,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseZcsrilu02_analysis 3475 {"Queued":true,"Work":true,"Waits":true,"Vet":[-39,-12,-40],"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":75,"Changed":true}],"policy:u","pBuffer:p"]}
+cusparseZcsrilu02_bufferSize 3449 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","nnz:i",["descrA:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","csrSortedColIndA:p",["info:o",{"Kind":75,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseZcsrilu02_numericBoost 3506 {"Queued":true,"Work":true,"Checks":[{"Holds":-15,"Otherwise":3}],"Params":[["handle:o",{"Kind":64}],["info:o",{"Kind":75}],"enable_boost:i",["tol:p",{"Optional":true,"Uses":[{"Op":6,"Size":8,"When":-2}]}],["boost_val:p",{"Optional":true,"Uses":[{"Op":6,"Size":16,"When":-2}]}]]}
+cusparseZcsru2csr 3622 {"Queued":true,"Work":true,"Waits":true,"Vet":[-10,-35],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i",["descrA:o",{"Kind":65}],"csrVal:p","csrRowPtr:p","csrColInd:p",["info:o",{"Kind":80,"Changed":true}],"pBuffer:p"]}
+cusparseZcsru2csr_bufferSizeExt 3615 {"Params":[["handle:o",{"Kind":64}],"m:i","n:i","nnz:i","csrVal:p","csrRowPtr:p","csrColInd:p",["info:o",{"Kind":80,"Changed":true}],["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseZgebsr2csr 3671 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-36,-12,-30,-13],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","rowBlockDim:i","colBlockDim:i",["descrC:o",{"Kind":65}],"csrSortedValC:p","csrSortedRowPtrC:p","csrSortedColIndC:p"]}
+cusparseZgebsr2gebsc 3675 {"Queued":true,"Work":true,"Waits":true,"Vet":[-27,-18,-41,-12,-42],"Params":[["handle:o",{"Kind":64}],"mb:i","nb:i","nnzb:i","bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","rowBlockDim:i","colBlockDim:i","bscVal:p","bscRowInd:p","bscColPtr:p","copyValues:u","idxBase:u","pBuffer:p"]}
+cusparseZgebsr2gebsc_bufferSize 3650 {"Params":[["handle:o",{"Kind":64}],"mb:i","nb:i","nnzb:i","bsrSortedVal:p","bsrSortedRowPtr:p","bsrSortedColInd:p","rowBlockDim:i","colBlockDim:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseZgebsr2gebsr 3679 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-29,-43,-30,-14,-44,-45,-46],"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","rowBlockDimA:i","colBlockDimA:i",["descrC:o",{"Kind":65}],"bsrSortedValC:p","bsrSortedRowPtrC:p","bsrSortedColIndC:p","rowBlockDimC:i","colBlockDimC:i","pBuffer:p"]}
+cusparseZgebsr2gebsr_bufferSize 3651 {"Params":[["handle:o",{"Kind":64}],"dirA:u","mb:i","nb:i","nnzb:i",["descrA:o",{"Kind":65}],"bsrSortedValA:p","bsrSortedRowPtrA:p","bsrSortedColIndA:p","rowBlockDimA:i","colBlockDimA:i","rowBlockDimC:i","colBlockDimC:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseZgemvi 3407 {"Queued":true,"Work":true,"Vet":[-9,-27,-47,-48],"Params":[["handle:o",{"Kind":64}],"transA:u","m:i","n:i",["alpha:p",{"Uses":[{"Op":6,"Size":16,"When":-2}]}],"A:p","lda:i","nnz:i","xVal:p","xInd:p",["beta:p",{"Uses":[{"Op":6,"Size":16,"When":-2}]}],"y:p","idxBase:u","pBuffer:p"]}
+cusparseZgemvi_bufferSize 3403 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"transA:u","m:i","n:i","nnz:i",["pBufferSize:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cusparseZgpsvInterleavedBatch 3579 {"Queued":true,"Work":true,"Vet":[-9,-49,-50],"Params":[["handle:o",{"Kind":64}],"algo:i","m:i","ds:p","dl:p","d:p","du:p","dw:p","x:p","batchCount:i","pBuffer:p"]}
+cusparseZgpsvInterleavedBatch_bufferSizeExt 3559 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"algo:i","m:i","ds:p","dl:p","d:p","du:p","dw:p","x:p","batchCount:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseZgtsv2 3566 {"Queued":true,"Work":true,"Vet":[-51,-52,-53],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","dl:p","d:p","du:p","B:p","ldb:i","pBuffer:p"]}
+cusparseZgtsv2StridedBatch 3571 {"Queued":true,"Work":true,"Vet":[-51,-54,-53],"Params":[["handle:o",{"Kind":64}],"m:i","dl:p","d:p","du:p","x:p","batchCount:i","batchStride:i","pBuffer:p"]}
+cusparseZgtsv2StridedBatch_bufferSizeExt 3557 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","dl:p","d:p","du:p","x:p","batchCount:i","batchStride:i",["bufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseZgtsv2_bufferSizeExt 3555 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","dl:p","d:p","du:p","B:p","ldb:i",["bufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseZgtsv2_nopivot 3567 {"Queued":true,"Work":true,"Vet":[-51,-52,-53],"Params":[["handle:o",{"Kind":64}],"m:i","n:i","dl:p","d:p","du:p","B:p","ldb:i","pBuffer:p"]}
+cusparseZgtsv2_nopivot_bufferSizeExt 3556 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"m:i","n:i","dl:p","d:p","du:p","B:p","ldb:i",["bufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseZgtsvInterleavedBatch 3578 {"Queued":true,"Work":true,"Vet":[-9,-49,-55],"Params":[["handle:o",{"Kind":64}],"algo:i","m:i","dl:p","d:p","du:p","x:p","batchCount:i","pBuffer:p"]}
+cusparseZgtsvInterleavedBatch_bufferSizeExt 3558 {"Cached":true,"Params":[["handle:o",{"Kind":64}],"algo:i","m:i","dl:p","d:p","du:p","x:p","batchCount:i",["pBufferSizeInBytes:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cusparseZnnz 3627 {"Queued":true,"Work":true,"Waits":true,"Vet":[-9,-10,-13,-48],"Params":[["handle:o",{"Kind":64}],"dirA:u","m:i","n:i",["descrA:o",{"Kind":65}],"A:p","lda:i","nnzPerRowCol:p",["nnzTotalDevHostPtr:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}]]}
+cusparseZnnz_compress 3631 {"Work":true,"Params":[["handle:o",{"Kind":64}],"m:i",["descr:o",{"Kind":65}],"csrSortedValA:p","csrSortedRowPtrA:p","nnzPerRow:p",["nnzC:p",{"Optional":true,"Uses":[{"Op":7,"Size":4,"When":-2}]}],"tol:z"]}
 `
 
 func cusparseExpression(e libcall.Expression, a []int64) int64 {
+	switch e {
+	case 1:
+		return libcall.SizeOf(a[8])
+	case 2:
+		return a[10]
+	case 3:
+		return a[12]
+	case 4:
+		return a[14]
+	case 5:
+		return libcall.SizeOf(a[7])
+	case 6:
+		return a[3]
+	case 7:
+		return libcall.Truth(true)
+	case 8:
+		return libcall.SizeOf(a[6])
+	case 9:
+		return libcall.SizeOf(a[5])
+	case 10:
+		return 16
+	}
 	return 0
 }

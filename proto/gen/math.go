@@ -119,8 +119,9 @@ func (l *mathLibrary) resolve(client names) error {
 		delete(t.Defaults, "invalid")
 		l.heading.Objects = append(l.heading.Objects, t)
 	}
-	for i := range l.Functions {
-		declared := &l.Functions[i]
+	all := slices.Concat(l.Functions, l.Services)
+	for i := range all {
+		declared := &all[i]
 		f := &mathFunction{lib: l, declared: declared, row: l.Rows[declared.Name], numeric: map[string]bool{}}
 		f.Name, f.Index = declared.Name, i
 		if err := cmp.Or(f.resolve(), f.bind(client)); err != nil {
@@ -130,6 +131,9 @@ func (l *mathLibrary) resolve(client names) error {
 	}
 	return errors.Join(errs...)
 }
+
+// exports are the functions without the services.
+func (l *mathLibrary) exports() []*mathFunction { return l.functions[:len(l.Functions)] }
 
 // goType spells a parameter for hand-written code.
 func (f *mathFunction) goType(i int) string {
@@ -258,7 +262,7 @@ func emitMathExports(out *output, all []*mathLibrary) {
 		for _, soname := range slices.Compact(slices.Concat(l.Sonames[:], l.Parts)) {
 			f.line("SONAME(%s)", soname)
 		}
-		for _, fn := range l.functions {
+		for _, fn := range l.exports() {
 			// What the function returns if the core cannot run.
 			failure := int(l.statuses.Uninitialised)
 			if fn.Result != "" {

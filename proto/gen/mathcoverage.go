@@ -33,7 +33,7 @@ func emitMathCoverage(a *api.API, out *output, all []*mathLibrary) error {
 	for _, l := range all {
 		var rows file
 		classes, implemented := map[api.Class]int{}, 0
-		for _, fn := range l.functions {
+		for _, fn := range l.exports() {
 			class, detail := fn.served()
 			only, software := "", "-"
 			if fn.declared.Only != 0 {
@@ -51,7 +51,7 @@ func emitMathCoverage(a *api.API, out *output, all []*mathLibrary) error {
 		f.line("[api-coverage.md](../api-coverage.md) explains the classes, and [libraries.md](../libraries.md) how a call is forwarded.")
 		f.line("The last column says whether the software GPU has a function that crosses the wire.\n")
 		f.line("| Functions | local | queued | blocking | composed | refused | In the software GPU |\n|---|---|---|---|---|---|---|")
-		f.line("| %d | %d | %d | %d | %d | %d | %d |\n", len(l.functions),
+		f.line("| %d | %d | %d | %d | %d | %d | %d |\n", len(l.exports()),
 			classes[api.Local], classes[api.Queued], classes[api.Blocking], classes[api.Composed], classes[api.Refused], implemented)
 		f.line("| Function | Served | Software GPU |\n|---|---|---|")
 		f.Write(rows.Bytes())

@@ -46,6 +46,13 @@ func (s *session) library(l *libcall.Library, release int64) *native.Library {
 	return loaded
 }
 
+// libraryServices serve the rows of the libraries' tables whose names start with rc. Each argument is a 64-bit word.
+var libraryServices = map[string]func(x *executor, library *native.Library, args unsafe.Pointer) libcall.Status{
+	"rcCudnnExecute": cudnnService((*cudnnBackend).execute),
+	"rcCudnnSurvey":  cudnnService((*cudnnBackend).survey),
+	"rcCudnnFill":    cudnnService((*cudnnBackend).fill),
+}
+
 // invokeLibrary calls a math library. If f is work, its stream is the argument at f.WorkStream.
 func (x *executor) invokeLibrary(f *libcall.Function, data []byte) cu.CUresult {
 	args := unsafe.Slice((*int64)(unsafe.Pointer(&data[0])), f.Words)
@@ -55,6 +62,9 @@ func (x *executor) invokeLibrary(f *libcall.Function, data []byte) cu.CUresult {
 	library := x.library(f.Library, args[f.Release])
 	if library == nil {
 		return f.Library.Uninitialised.OnWire()
+	}
+	if service := libraryServices[f.Name]; service != nil {
+		return service(x, library, unsafe.Pointer(&args[0])).OnWire()
 	}
 	address := library.Function(f.Name)
 	if address == 0 {
