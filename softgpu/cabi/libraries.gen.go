@@ -19,6 +19,7 @@ import (
 	"rcuda/softgpu/libs/random"
 	"rcuda/softgpu/libs/solver"
 	"rcuda/softgpu/libs/sparse"
+	"rcuda/softgpu/libs/spsolver"
 )
 
 var libraryFunctions = [...]libraryFunction{
@@ -2722,7 +2723,7 @@ var libraryFunctions = [...]libraryFunction{
 		return int(random.Statuses.Of(func() { random.SetSeed(c, as[curand.CurandGenerator_t](&w[0]), as[uint64](&w[1])) }))
 	}},
 	{"curandSetQuasiRandomGeneratorDimensions", func(c kit.Call, w *words) int {
-		return int(random.Statuses.Of(func() { random.SetDimensions(c, as[curand.CurandGenerator_t](&w[0]), uint32(as[uint32](&w[1]))) }))
+		return int(random.Statuses.Of(func() { random.SetDimensions(c, as[curand.CurandGenerator_t](&w[0]), int(as[uint32](&w[1]))) }))
 	}},
 	{"curandSetStream", func(c kit.Call, w *words) int {
 		return int(random.Statuses.Of(func() { random.SetStream(c, as[curand.CurandGenerator_t](&w[0]), as[cu.CUstream](&w[1])) }))
@@ -3120,6 +3121,365 @@ var libraryFunctions = [...]libraryFunction{
 	}},
 	{"cusolverGetVersion", func(c kit.Call, w *words) int {
 		return int(solver.Statuses.Of(func() { solver.GetVersion(c, as[*int32](&w[0])) }))
+	}},
+	{"cusolverRfAnalyze", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() { spsolver.AnalyseFactors(c, as[cusolver.CusolverRfHandle_t](&w[0])) }))
+	}},
+	{"cusolverRfCreate", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() { spsolver.CreateRefactorer(c, as[*cusolver.CusolverRfHandle_t](&w[0])) }))
+	}},
+	{"cusolverRfDestroy", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() { spsolver.DestroyRefactorer(c, as[cusolver.CusolverRfHandle_t](&w[0])) }))
+	}},
+	{"cusolverRfRefactor", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() { spsolver.Refactor(c, as[cusolver.CusolverRfHandle_t](&w[0])) }))
+	}},
+	{"cusolverRfResetValues", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.ResetValues(c, int(as[int32](&w[0])), int(as[int32](&w[1])), w[2], w[3], w[4], w[5], w[6], as[cusolver.CusolverRfHandle_t](&w[7]))
+		}))
+	}},
+	{"cusolverRfSetAlgs", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SetAlgorithms(c, as[cusolver.CusolverRfHandle_t](&w[0]), as[cusolver.CusolverRfFactorization_t](&w[1]), as[cusolver.CusolverRfTriangularSolve_t](&w[2]))
+		}))
+	}},
+	{"cusolverRfSetMatrixFormat", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SetFormat(c, as[cusolver.CusolverRfHandle_t](&w[0]), as[cusolver.CusolverRfMatrixFormat_t](&w[1]), as[cusolver.CusolverRfUnitDiagonal_t](&w[2]))
+		}))
+	}},
+	{"cusolverRfSetNumericProperties", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SetBoost(c, as[cusolver.CusolverRfHandle_t](&w[0]), as[float64](&w[1]), as[float64](&w[2]))
+		}))
+	}},
+	{"cusolverRfSetResetValuesFastMode", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SetFastMode(c, as[cusolver.CusolverRfHandle_t](&w[0]), as[cusolver.CusolverRfResetValuesFastMode_t](&w[1]))
+		}))
+	}},
+	{"cusolverRfSetupDevice", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SetUp(c, int(as[int32](&w[0])), int(as[int32](&w[1])), w[2], w[3], w[4], int(as[int32](&w[5])), w[6], w[7], w[8], int(as[int32](&w[9])), w[10], w[11], w[12], w[13], w[14], as[cusolver.CusolverRfHandle_t](&w[15]))
+		}))
+	}},
+	{"cusolverRfSetupHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SetUp(c, int(as[int32](&w[0])), int(as[int32](&w[1])), w[2], w[3], w[4], int(as[int32](&w[5])), w[6], w[7], w[8], int(as[int32](&w[9])), w[10], w[11], w[12], w[13], w[14], as[cusolver.CusolverRfHandle_t](&w[15]))
+		}))
+	}},
+	{"cusolverRfSolve", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SolveRefactored(c, as[cusolver.CusolverRfHandle_t](&w[0]), w[1], w[2], int(as[int32](&w[3])), w[4], int(as[int32](&w[5])), w[6], int(as[int32](&w[7])))
+		}))
+	}},
+	{"cusolverSpCcsrlsvchol", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SolveSingle(c, kit.C32F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float32](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpCcsrlsvcholHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SolveSingle(c, kit.C32F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float32](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpCcsrlsvluHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SolveSingle(c, kit.C32F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float32](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpCcsrlsvqr", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SolveSingle(c, kit.C32F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float32](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpCcsrlsvqrHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SolveSingle(c, kit.C32F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float32](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpCreate", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() { spsolver.Create(c, as[*cusolver.CusolverSpHandle_t](&w[0])) }))
+	}},
+	{"cusolverSpCreateCsrcholInfo", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() { spsolver.CreateInfo(c, as[*cusolver.CsrcholInfo_t](&w[0])) }))
+	}},
+	{"cusolverSpCreateCsrcholInfoHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() { spsolver.CreateInfo(c, as[*cusolver.CsrcholInfoHost_t](&w[0])) }))
+	}},
+	{"cusolverSpCreateCsrluInfoHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() { spsolver.CreateInfo(c, as[*cusolver.CsrluInfoHost_t](&w[0])) }))
+	}},
+	{"cusolverSpCreateCsrqrInfo", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() { spsolver.CreateInfo(c, as[*cusolver.CsrqrInfo_t](&w[0])) }))
+	}},
+	{"cusolverSpCreateCsrqrInfoHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() { spsolver.CreateInfo(c, as[*cusolver.CsrqrInfoHost_t](&w[0])) }))
+	}},
+	{"cusolverSpDcsrcholBufferInfo", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SizesSquare(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusolver.CsrcholInfo_t](&w[7]), as[*uint64](&w[8]), as[*uint64](&w[9]))
+		}))
+	}},
+	{"cusolverSpDcsrcholBufferInfoHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SizesSquare(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusolver.CsrcholInfoHost_t](&w[7]), as[*uint64](&w[8]), as[*uint64](&w[9]))
+		}))
+	}},
+	{"cusolverSpDcsrcholFactor", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.FactorCholesky(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusolver.CsrcholInfo_t](&w[7]), w[8])
+		}))
+	}},
+	{"cusolverSpDcsrcholFactorHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.FactorCholesky(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusolver.CsrcholInfoHost_t](&w[7]), w[8])
+		}))
+	}},
+	{"cusolverSpDcsrcholSolve", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SubstituteSquare(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), w[2], w[3], as[cusolver.CsrcholInfo_t](&w[4]), w[5])
+		}))
+	}},
+	{"cusolverSpDcsrcholSolveHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SubstituteSquare(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), w[2], w[3], as[cusolver.CsrcholInfoHost_t](&w[4]), w[5])
+		}))
+	}},
+	{"cusolverSpDcsrcholZeroPivot", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.ZeroPivot(c, as[cusolver.CusolverSpHandle_t](&w[0]), as[cusolver.CsrcholInfo_t](&w[1]), as[float64](&w[2]), as[*int32](&w[3]))
+		}))
+	}},
+	{"cusolverSpDcsrcholZeroPivotHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.ZeroPivot(c, as[cusolver.CusolverSpHandle_t](&w[0]), as[cusolver.CsrcholInfoHost_t](&w[1]), as[float64](&w[2]), as[*int32](&w[3]))
+		}))
+	}},
+	{"cusolverSpDcsrlsvchol", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Solve(c, kit.R64F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float64](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpDcsrlsvcholHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Solve(c, kit.R64F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float64](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpDcsrlsvluHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Solve(c, kit.R64F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float64](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpDcsrlsvqr", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Solve(c, kit.R64F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float64](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpDcsrlsvqrHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Solve(c, kit.R64F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float64](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpDcsrluBufferInfoHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SizesSquare(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusolver.CsrluInfoHost_t](&w[7]), as[*uint64](&w[8]), as[*uint64](&w[9]))
+		}))
+	}},
+	{"cusolverSpDcsrluExtractHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Extract(c, as[cusolver.CusolverSpHandle_t](&w[0]), w[1], w[2], as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusparse.CusparseMatDescr_t](&w[7]), w[8], w[9], w[10], as[cusolver.CsrluInfoHost_t](&w[11]), w[12])
+		}))
+	}},
+	{"cusolverSpDcsrluFactorHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.FactorLU(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[cusolver.CsrluInfoHost_t](&w[7]), as[float64](&w[8]), w[9])
+		}))
+	}},
+	{"cusolverSpDcsrluSolveHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SubstituteSquare(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), w[2], w[3], as[cusolver.CsrluInfoHost_t](&w[4]), w[5])
+		}))
+	}},
+	{"cusolverSpDcsrluZeroPivotHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.ZeroPivot(c, as[cusolver.CusolverSpHandle_t](&w[0]), as[cusolver.CsrluInfoHost_t](&w[1]), as[float64](&w[2]), as[*int32](&w[3]))
+		}))
+	}},
+	{"cusolverSpDcsrqrBufferInfo", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Sizes(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), as[cusparse.CusparseMatDescr_t](&w[4]), w[5], w[6], w[7], as[cusolver.CsrqrInfo_t](&w[8]), as[*uint64](&w[9]), as[*uint64](&w[10]))
+		}))
+	}},
+	{"cusolverSpDcsrqrBufferInfoHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Sizes(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), as[cusparse.CusparseMatDescr_t](&w[4]), w[5], w[6], w[7], as[cusolver.CsrqrInfoHost_t](&w[8]), as[*uint64](&w[9]), as[*uint64](&w[10]))
+		}))
+	}},
+	{"cusolverSpDcsrqrFactor", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.FactorQR(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], w[5], as[cusolver.CsrqrInfo_t](&w[6]), w[7])
+		}))
+	}},
+	{"cusolverSpDcsrqrFactorHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.FactorQR(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], w[5], as[cusolver.CsrqrInfoHost_t](&w[6]), w[7])
+		}))
+	}},
+	{"cusolverSpDcsrqrSetup", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SetUpQR(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), as[cusparse.CusparseMatDescr_t](&w[4]), w[5], w[6], w[7], as[float64](&w[8]), as[cusolver.CsrqrInfo_t](&w[9]))
+		}))
+	}},
+	{"cusolverSpDcsrqrSetupHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SetUpQR(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), as[cusparse.CusparseMatDescr_t](&w[4]), w[5], w[6], w[7], as[float64](&w[8]), as[cusolver.CsrqrInfoHost_t](&w[9]))
+		}))
+	}},
+	{"cusolverSpDcsrqrSolve", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Substitute(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), w[3], w[4], as[cusolver.CsrqrInfo_t](&w[5]), w[6])
+		}))
+	}},
+	{"cusolverSpDcsrqrSolveHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Substitute(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), w[3], w[4], as[cusolver.CsrqrInfoHost_t](&w[5]), w[6])
+		}))
+	}},
+	{"cusolverSpDcsrqrZeroPivot", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.ZeroPivot(c, as[cusolver.CusolverSpHandle_t](&w[0]), as[cusolver.CsrqrInfo_t](&w[1]), as[float64](&w[2]), as[*int32](&w[3]))
+		}))
+	}},
+	{"cusolverSpDcsrqrZeroPivotHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.ZeroPivot(c, as[cusolver.CusolverSpHandle_t](&w[0]), as[cusolver.CsrqrInfoHost_t](&w[1]), as[float64](&w[2]), as[*int32](&w[3]))
+		}))
+	}},
+	{"cusolverSpDestroy", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() { spsolver.Destroy(c, as[cusolver.CusolverSpHandle_t](&w[0])) }))
+	}},
+	{"cusolverSpDestroyCsrcholInfo", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() { spsolver.DestroyInfo(c, as[cusolver.CsrcholInfo_t](&w[0])) }))
+	}},
+	{"cusolverSpDestroyCsrcholInfoHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() { spsolver.DestroyInfo(c, as[cusolver.CsrcholInfoHost_t](&w[0])) }))
+	}},
+	{"cusolverSpDestroyCsrluInfoHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() { spsolver.DestroyInfo(c, as[cusolver.CsrluInfoHost_t](&w[0])) }))
+	}},
+	{"cusolverSpDestroyCsrqrInfo", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() { spsolver.DestroyInfo(c, as[cusolver.CsrqrInfo_t](&w[0])) }))
+	}},
+	{"cusolverSpDestroyCsrqrInfoHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() { spsolver.DestroyInfo(c, as[cusolver.CsrqrInfoHost_t](&w[0])) }))
+	}},
+	{"cusolverSpGetStream", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() { spsolver.GetStream(c, as[cusolver.CusolverSpHandle_t](&w[0]), as[*cu.CUstream](&w[1])) }))
+	}},
+	{"cusolverSpScsrlsvchol", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SolveSingle(c, kit.R32F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float32](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpScsrlsvcholHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SolveSingle(c, kit.R32F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float32](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpScsrlsvluHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SolveSingle(c, kit.R32F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float32](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpScsrlsvqr", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SolveSingle(c, kit.R32F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float32](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpScsrlsvqrHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.SolveSingle(c, kit.R32F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float32](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpSetStream", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() { spsolver.SetStream(c, as[cusolver.CusolverSpHandle_t](&w[0]), as[cu.CUstream](&w[1])) }))
+	}},
+	{"cusolverSpXcsrcholAnalysis", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.AnalyseSquare(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], as[cusolver.CsrcholInfo_t](&w[6]))
+		}))
+	}},
+	{"cusolverSpXcsrcholAnalysisHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.AnalyseSquare(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], as[cusolver.CsrcholInfoHost_t](&w[6]))
+		}))
+	}},
+	{"cusolverSpXcsrissymHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.IsSymmetric(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], as[*int32](&w[7]))
+		}))
+	}},
+	{"cusolverSpXcsrluAnalysisHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.AnalyseSquare(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], as[cusolver.CsrluInfoHost_t](&w[6]))
+		}))
+	}},
+	{"cusolverSpXcsrluNnzHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.CountEntries(c, as[cusolver.CusolverSpHandle_t](&w[0]), as[*int32](&w[1]), as[*int32](&w[2]), as[cusolver.CsrluInfoHost_t](&w[3]))
+		}))
+	}},
+	{"cusolverSpXcsrpermHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Permute(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), as[cusparse.CusparseMatDescr_t](&w[4]), w[5], w[6], w[7], w[8], w[9], w[10])
+		}))
+	}},
+	{"cusolverSpXcsrperm_bufferSizeHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.PermuteSize(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), as[cusparse.CusparseMatDescr_t](&w[4]), w[5], w[6], w[7], w[8], as[*uint64](&w[9]))
+		}))
+	}},
+	{"cusolverSpXcsrqrAnalysis", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Analyse(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), as[cusparse.CusparseMatDescr_t](&w[4]), w[5], w[6], as[cusolver.CsrqrInfo_t](&w[7]))
+		}))
+	}},
+	{"cusolverSpXcsrqrAnalysisHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Analyse(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), as[cusparse.CusparseMatDescr_t](&w[4]), w[5], w[6], as[cusolver.CsrqrInfoHost_t](&w[7]))
+		}))
+	}},
+	{"cusolverSpXcsrsymrcmHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Reorder(c, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6])
+		}))
+	}},
+	{"cusolverSpZcsrlsvchol", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Solve(c, kit.C64F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float64](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpZcsrlsvcholHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Solve(c, kit.C64F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float64](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpZcsrlsvluHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Solve(c, kit.C64F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float64](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpZcsrlsvqr", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Solve(c, kit.C64F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float64](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
+	}},
+	{"cusolverSpZcsrlsvqrHost", func(c kit.Call, w *words) int {
+		return int(spsolver.Statuses.Of(func() {
+			spsolver.Solve(c, kit.C64F, as[cusolver.CusolverSpHandle_t](&w[0]), int(as[int32](&w[1])), int(as[int32](&w[2])), as[cusparse.CusparseMatDescr_t](&w[3]), w[4], w[5], w[6], w[7], as[float64](&w[8]), int(as[int32](&w[9])), w[10], as[*int32](&w[11]))
+		}))
 	}},
 	{"cusparseCcsrilu02", func(c kit.Call, w *words) int {
 		return int(sparse.Statuses.Of(func() {

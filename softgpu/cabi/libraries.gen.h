@@ -649,104 +649,183 @@ static word cusolverDnZunmqr(word a0, word a1, word a2, word a3, word a4, word a
 static word cusolverDnZunmqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 646, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
 static word cusolverGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 647, (word[]){a0, a1}); }
 static word cusolverGetVersion(word a0) { return enter(DRIVER_FUNCTIONS + 648, (word[]){a0}); }
-static word cusparseCcsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 649, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseCcsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 650, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseCcsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 651, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseCnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 652, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseCooSetPointers(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 653, (word[]){a0, a1, a2, a3}); }
-static word cusparseCooSetStridedBatch(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 654, (word[]){a0, a1, a2}); }
-static word cusparseCreate(word a0) { return enter(DRIVER_FUNCTIONS + 655, (word[]){a0}); }
-static word cusparseCreateConstCoo(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 656, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseCreateConstCsc(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 657, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusparseCreateConstCsr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 658, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusparseCreateConstDnMat(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 659, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusparseCreateConstDnVec(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 660, (word[]){a0, a1, a2, a3}); }
-static word cusparseCreateConstSpVec(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 661, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusparseCreateCoo(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 662, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseCreateCsc(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 663, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusparseCreateCsr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 664, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusparseCreateCsrilu02Info(word a0) { return enter(DRIVER_FUNCTIONS + 665, (word[]){a0}); }
-static word cusparseCreateDnMat(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 666, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusparseCreateDnVec(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 667, (word[]){a0, a1, a2, a3}); }
-static word cusparseCreateIdentityPermutation(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 668, (word[]){a0, a1, a2}); }
-static word cusparseCreateMatDescr(word a0) { return enter(DRIVER_FUNCTIONS + 669, (word[]){a0}); }
-static word cusparseCreateSpVec(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 670, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusparseCscSetPointers(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 671, (word[]){a0, a1, a2, a3}); }
-static word cusparseCsr2cscEx2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 672, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
-static word cusparseCsr2cscEx2_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 673, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
-static word cusparseCsrSetPointers(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 674, (word[]){a0, a1, a2, a3}); }
-static word cusparseCsrSetStridedBatch(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 675, (word[]){a0, a1, a2, a3}); }
-static word cusparseDcsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 676, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseDcsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 677, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseDcsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 678, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseDenseToSparse_analysis(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 679, (word[]){a0, a1, a2, a3, a4}); }
-static word cusparseDenseToSparse_bufferSize(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 680, (word[]){a0, a1, a2, a3, a4}); }
-static word cusparseDenseToSparse_convert(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 681, (word[]){a0, a1, a2, a3, a4}); }
-static word cusparseDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 682, (word[]){a0}); }
-static word cusparseDestroyCsrilu02Info(word a0) { return enter(DRIVER_FUNCTIONS + 683, (word[]){a0}); }
-static word cusparseDestroyDnMat(word a0) { return enter(DRIVER_FUNCTIONS + 684, (word[]){a0}); }
-static word cusparseDestroyDnVec(word a0) { return enter(DRIVER_FUNCTIONS + 685, (word[]){a0}); }
-static word cusparseDestroyMatDescr(word a0) { return enter(DRIVER_FUNCTIONS + 686, (word[]){a0}); }
-static word cusparseDestroySpMat(word a0) { return enter(DRIVER_FUNCTIONS + 687, (word[]){a0}); }
-static word cusparseDestroySpVec(word a0) { return enter(DRIVER_FUNCTIONS + 688, (word[]){a0}); }
-static word cusparseDnMatSetStridedBatch(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 689, (word[]){a0, a1, a2}); }
-static word cusparseDnMatSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 690, (word[]){a0, a1}); }
-static word cusparseDnVecSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 691, (word[]){a0, a1}); }
-static word cusparseDnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 692, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseGather(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 693, (word[]){a0, a1, a2}); }
-static word cusparseGetPointerMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 694, (word[]){a0, a1}); }
-static word cusparseGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 695, (word[]){a0, a1}); }
-static word cusparseGetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 696, (word[]){a0, a1}); }
-static word cusparseGetVersion(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 697, (word[]){a0, a1}); }
-static word cusparseScatter(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 698, (word[]){a0, a1, a2}); }
-static word cusparseScsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 699, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseScsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 700, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseScsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 701, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseSetMatDiagType(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 702, (word[]){a0, a1}); }
-static word cusparseSetMatFillMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 703, (word[]){a0, a1}); }
-static word cusparseSetMatIndexBase(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 704, (word[]){a0, a1}); }
-static word cusparseSetMatType(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 705, (word[]){a0, a1}); }
-static word cusparseSetPointerMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 706, (word[]){a0, a1}); }
-static word cusparseSetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 707, (word[]){a0, a1}); }
-static word cusparseSnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 708, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseSpMM(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 709, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusparseSpMM_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 710, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusparseSpMM_preprocess(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 711, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusparseSpMV(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 712, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseSpMV_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 713, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseSpMV_preprocess(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 714, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseSpMatGetSize(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 715, (word[]){a0, a1, a2, a3}); }
-static word cusparseSpMatSetAttribute(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 716, (word[]){a0, a1, a2, a3}); }
-static word cusparseSpMatSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 717, (word[]){a0, a1}); }
-static word cusparseSpSM_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 718, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusparseSpSM_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 719, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusparseSpSM_createDescr(word a0) { return enter(DRIVER_FUNCTIONS + 720, (word[]){a0}); }
-static word cusparseSpSM_destroyDescr(word a0) { return enter(DRIVER_FUNCTIONS + 721, (word[]){a0}); }
-static word cusparseSpSM_solve(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 722, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseSpSV_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 723, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseSpSV_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 724, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseSpSV_createDescr(word a0) { return enter(DRIVER_FUNCTIONS + 725, (word[]){a0}); }
-static word cusparseSpSV_destroyDescr(word a0) { return enter(DRIVER_FUNCTIONS + 726, (word[]){a0}); }
-static word cusparseSpSV_solve(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 727, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseSpVV(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 728, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusparseSpVV_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 729, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusparseSpVecSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 730, (word[]){a0, a1}); }
-static word cusparseSparseToDense(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 731, (word[]){a0, a1, a2, a3, a4}); }
-static word cusparseSparseToDense_bufferSize(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 732, (word[]){a0, a1, a2, a3, a4}); }
-static word cusparseXcoo2csr(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 733, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusparseXcoosortByColumn(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 734, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusparseXcoosortByRow(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 735, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusparseXcoosort_bufferSizeExt(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 736, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusparseXcscsort(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 737, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseXcscsort_bufferSizeExt(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 738, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusparseXcsr2coo(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 739, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusparseXcsrilu02_zeroPivot(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 740, (word[]){a0, a1, a2}); }
-static word cusparseXcsrsort(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 741, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseXcsrsort_bufferSizeExt(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 742, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusparseZcsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 743, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseZcsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 744, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseZcsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 745, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseZnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 746, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverRfAnalyze(word a0) { return enter(DRIVER_FUNCTIONS + 649, (word[]){a0}); }
+static word cusolverRfCreate(word a0) { return enter(DRIVER_FUNCTIONS + 650, (word[]){a0}); }
+static word cusolverRfDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 651, (word[]){a0}); }
+static word cusolverRfRefactor(word a0) { return enter(DRIVER_FUNCTIONS + 652, (word[]){a0}); }
+static word cusolverRfResetValues(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 653, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverRfSetAlgs(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 654, (word[]){a0, a1, a2}); }
+static word cusolverRfSetMatrixFormat(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 655, (word[]){a0, a1, a2}); }
+static word cusolverRfSetNumericProperties(word a0, double a1, double a2) { return enter(DRIVER_FUNCTIONS + 656, (word[]){a0, BITS(double, a1), BITS(double, a2)}); }
+static word cusolverRfSetResetValuesFastMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 657, (word[]){a0, a1}); }
+static word cusolverRfSetupDevice(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 658, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cusolverRfSetupHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 659, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cusolverRfSolve(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 660, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverSpCcsrlsvchol(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 661, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpCcsrlsvcholHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 662, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpCcsrlsvluHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 663, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpCcsrlsvqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 664, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpCcsrlsvqrHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 665, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpCreate(word a0) { return enter(DRIVER_FUNCTIONS + 666, (word[]){a0}); }
+static word cusolverSpCreateCsrcholInfo(word a0) { return enter(DRIVER_FUNCTIONS + 667, (word[]){a0}); }
+static word cusolverSpCreateCsrcholInfoHost(word a0) { return enter(DRIVER_FUNCTIONS + 668, (word[]){a0}); }
+static word cusolverSpCreateCsrluInfoHost(word a0) { return enter(DRIVER_FUNCTIONS + 669, (word[]){a0}); }
+static word cusolverSpCreateCsrqrInfo(word a0) { return enter(DRIVER_FUNCTIONS + 670, (word[]){a0}); }
+static word cusolverSpCreateCsrqrInfoHost(word a0) { return enter(DRIVER_FUNCTIONS + 671, (word[]){a0}); }
+static word cusolverSpDcsrcholBufferInfo(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 672, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverSpDcsrcholBufferInfoHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 673, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverSpDcsrcholFactor(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 674, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverSpDcsrcholFactorHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 675, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverSpDcsrcholSolve(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 676, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverSpDcsrcholSolveHost(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 677, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverSpDcsrcholZeroPivot(word a0, word a1, double a2, word a3) { return enter(DRIVER_FUNCTIONS + 678, (word[]){a0, a1, BITS(double, a2), a3}); }
+static word cusolverSpDcsrcholZeroPivotHost(word a0, word a1, double a2, word a3) { return enter(DRIVER_FUNCTIONS + 679, (word[]){a0, a1, BITS(double, a2), a3}); }
+static word cusolverSpDcsrlsvchol(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 680, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusolverSpDcsrlsvcholHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 681, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusolverSpDcsrlsvluHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 682, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusolverSpDcsrlsvqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 683, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusolverSpDcsrlsvqrHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 684, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusolverSpDcsrluBufferInfoHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 685, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverSpDcsrluExtractHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 686, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cusolverSpDcsrluFactorHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9) { return enter(DRIVER_FUNCTIONS + 687, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9}); }
+static word cusolverSpDcsrluSolveHost(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 688, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverSpDcsrluZeroPivotHost(word a0, word a1, double a2, word a3) { return enter(DRIVER_FUNCTIONS + 689, (word[]){a0, a1, BITS(double, a2), a3}); }
+static word cusolverSpDcsrqrBufferInfo(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 690, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusolverSpDcsrqrBufferInfoHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 691, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusolverSpDcsrqrFactor(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 692, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverSpDcsrqrFactorHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 693, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverSpDcsrqrSetup(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9) { return enter(DRIVER_FUNCTIONS + 694, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9}); }
+static word cusolverSpDcsrqrSetupHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9) { return enter(DRIVER_FUNCTIONS + 695, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9}); }
+static word cusolverSpDcsrqrSolve(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 696, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverSpDcsrqrSolveHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 697, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverSpDcsrqrZeroPivot(word a0, word a1, double a2, word a3) { return enter(DRIVER_FUNCTIONS + 698, (word[]){a0, a1, BITS(double, a2), a3}); }
+static word cusolverSpDcsrqrZeroPivotHost(word a0, word a1, double a2, word a3) { return enter(DRIVER_FUNCTIONS + 699, (word[]){a0, a1, BITS(double, a2), a3}); }
+static word cusolverSpDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 700, (word[]){a0}); }
+static word cusolverSpDestroyCsrcholInfo(word a0) { return enter(DRIVER_FUNCTIONS + 701, (word[]){a0}); }
+static word cusolverSpDestroyCsrcholInfoHost(word a0) { return enter(DRIVER_FUNCTIONS + 702, (word[]){a0}); }
+static word cusolverSpDestroyCsrluInfoHost(word a0) { return enter(DRIVER_FUNCTIONS + 703, (word[]){a0}); }
+static word cusolverSpDestroyCsrqrInfo(word a0) { return enter(DRIVER_FUNCTIONS + 704, (word[]){a0}); }
+static word cusolverSpDestroyCsrqrInfoHost(word a0) { return enter(DRIVER_FUNCTIONS + 705, (word[]){a0}); }
+static word cusolverSpGetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 706, (word[]){a0, a1}); }
+static word cusolverSpScsrlsvchol(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 707, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpScsrlsvcholHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 708, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpScsrlsvluHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 709, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpScsrlsvqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 710, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpScsrlsvqrHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 711, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpSetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 712, (word[]){a0, a1}); }
+static word cusolverSpXcsrcholAnalysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 713, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverSpXcsrcholAnalysisHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 714, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverSpXcsrissymHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 715, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverSpXcsrluAnalysisHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 716, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverSpXcsrluNnzHost(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 717, (word[]){a0, a1, a2, a3}); }
+static word cusolverSpXcsrpermHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 718, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusolverSpXcsrperm_bufferSizeHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 719, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverSpXcsrqrAnalysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 720, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverSpXcsrqrAnalysisHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 721, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverSpXcsrsymrcmHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 722, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverSpZcsrlsvchol(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 723, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusolverSpZcsrlsvcholHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 724, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusolverSpZcsrlsvluHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 725, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusolverSpZcsrlsvqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 726, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusolverSpZcsrlsvqrHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 727, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusparseCcsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 728, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseCcsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 729, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseCcsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 730, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseCnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 731, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseCooSetPointers(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 732, (word[]){a0, a1, a2, a3}); }
+static word cusparseCooSetStridedBatch(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 733, (word[]){a0, a1, a2}); }
+static word cusparseCreate(word a0) { return enter(DRIVER_FUNCTIONS + 734, (word[]){a0}); }
+static word cusparseCreateConstCoo(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 735, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseCreateConstCsc(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 736, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseCreateConstCsr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 737, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseCreateConstDnMat(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 738, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseCreateConstDnVec(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 739, (word[]){a0, a1, a2, a3}); }
+static word cusparseCreateConstSpVec(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 740, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusparseCreateCoo(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 741, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseCreateCsc(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 742, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseCreateCsr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 743, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseCreateCsrilu02Info(word a0) { return enter(DRIVER_FUNCTIONS + 744, (word[]){a0}); }
+static word cusparseCreateDnMat(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 745, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseCreateDnVec(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 746, (word[]){a0, a1, a2, a3}); }
+static word cusparseCreateIdentityPermutation(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 747, (word[]){a0, a1, a2}); }
+static word cusparseCreateMatDescr(word a0) { return enter(DRIVER_FUNCTIONS + 748, (word[]){a0}); }
+static word cusparseCreateSpVec(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 749, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusparseCscSetPointers(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 750, (word[]){a0, a1, a2, a3}); }
+static word cusparseCsr2cscEx2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 751, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
+static word cusparseCsr2cscEx2_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 752, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
+static word cusparseCsrSetPointers(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 753, (word[]){a0, a1, a2, a3}); }
+static word cusparseCsrSetStridedBatch(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 754, (word[]){a0, a1, a2, a3}); }
+static word cusparseDcsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 755, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseDcsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 756, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseDcsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 757, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseDenseToSparse_analysis(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 758, (word[]){a0, a1, a2, a3, a4}); }
+static word cusparseDenseToSparse_bufferSize(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 759, (word[]){a0, a1, a2, a3, a4}); }
+static word cusparseDenseToSparse_convert(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 760, (word[]){a0, a1, a2, a3, a4}); }
+static word cusparseDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 761, (word[]){a0}); }
+static word cusparseDestroyCsrilu02Info(word a0) { return enter(DRIVER_FUNCTIONS + 762, (word[]){a0}); }
+static word cusparseDestroyDnMat(word a0) { return enter(DRIVER_FUNCTIONS + 763, (word[]){a0}); }
+static word cusparseDestroyDnVec(word a0) { return enter(DRIVER_FUNCTIONS + 764, (word[]){a0}); }
+static word cusparseDestroyMatDescr(word a0) { return enter(DRIVER_FUNCTIONS + 765, (word[]){a0}); }
+static word cusparseDestroySpMat(word a0) { return enter(DRIVER_FUNCTIONS + 766, (word[]){a0}); }
+static word cusparseDestroySpVec(word a0) { return enter(DRIVER_FUNCTIONS + 767, (word[]){a0}); }
+static word cusparseDnMatSetStridedBatch(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 768, (word[]){a0, a1, a2}); }
+static word cusparseDnMatSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 769, (word[]){a0, a1}); }
+static word cusparseDnVecSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 770, (word[]){a0, a1}); }
+static word cusparseDnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 771, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseGather(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 772, (word[]){a0, a1, a2}); }
+static word cusparseGetPointerMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 773, (word[]){a0, a1}); }
+static word cusparseGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 774, (word[]){a0, a1}); }
+static word cusparseGetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 775, (word[]){a0, a1}); }
+static word cusparseGetVersion(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 776, (word[]){a0, a1}); }
+static word cusparseScatter(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 777, (word[]){a0, a1, a2}); }
+static word cusparseScsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 778, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseScsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 779, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseScsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 780, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseSetMatDiagType(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 781, (word[]){a0, a1}); }
+static word cusparseSetMatFillMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 782, (word[]){a0, a1}); }
+static word cusparseSetMatIndexBase(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 783, (word[]){a0, a1}); }
+static word cusparseSetMatType(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 784, (word[]){a0, a1}); }
+static word cusparseSetPointerMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 785, (word[]){a0, a1}); }
+static word cusparseSetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 786, (word[]){a0, a1}); }
+static word cusparseSnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 787, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseSpMM(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 788, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseSpMM_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 789, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseSpMM_preprocess(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 790, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseSpMV(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 791, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseSpMV_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 792, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseSpMV_preprocess(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 793, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseSpMatGetSize(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 794, (word[]){a0, a1, a2, a3}); }
+static word cusparseSpMatSetAttribute(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 795, (word[]){a0, a1, a2, a3}); }
+static word cusparseSpMatSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 796, (word[]){a0, a1}); }
+static word cusparseSpSM_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 797, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseSpSM_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 798, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseSpSM_createDescr(word a0) { return enter(DRIVER_FUNCTIONS + 799, (word[]){a0}); }
+static word cusparseSpSM_destroyDescr(word a0) { return enter(DRIVER_FUNCTIONS + 800, (word[]){a0}); }
+static word cusparseSpSM_solve(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 801, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseSpSV_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 802, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseSpSV_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 803, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseSpSV_createDescr(word a0) { return enter(DRIVER_FUNCTIONS + 804, (word[]){a0}); }
+static word cusparseSpSV_destroyDescr(word a0) { return enter(DRIVER_FUNCTIONS + 805, (word[]){a0}); }
+static word cusparseSpSV_solve(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 806, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseSpVV(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 807, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseSpVV_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 808, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseSpVecSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 809, (word[]){a0, a1}); }
+static word cusparseSparseToDense(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 810, (word[]){a0, a1, a2, a3, a4}); }
+static word cusparseSparseToDense_bufferSize(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 811, (word[]){a0, a1, a2, a3, a4}); }
+static word cusparseXcoo2csr(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 812, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusparseXcoosortByColumn(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 813, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusparseXcoosortByRow(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 814, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusparseXcoosort_bufferSizeExt(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 815, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseXcscsort(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 816, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseXcscsort_bufferSizeExt(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 817, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseXcsr2coo(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 818, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusparseXcsrilu02_zeroPivot(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 819, (word[]){a0, a1, a2}); }
+static word cusparseXcsrsort(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 820, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseXcsrsort_bufferSizeExt(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 821, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseZcsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 822, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseZcsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 823, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseZcsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 824, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseZnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 825, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
 
 static const word library_entries[] = {
   (word)cublasAsumEx,
@@ -1398,6 +1477,85 @@ static const word library_entries[] = {
   (word)cusolverDnZunmqr_bufferSize,
   (word)cusolverGetProperty,
   (word)cusolverGetVersion,
+  (word)cusolverRfAnalyze,
+  (word)cusolverRfCreate,
+  (word)cusolverRfDestroy,
+  (word)cusolverRfRefactor,
+  (word)cusolverRfResetValues,
+  (word)cusolverRfSetAlgs,
+  (word)cusolverRfSetMatrixFormat,
+  (word)cusolverRfSetNumericProperties,
+  (word)cusolverRfSetResetValuesFastMode,
+  (word)cusolverRfSetupDevice,
+  (word)cusolverRfSetupHost,
+  (word)cusolverRfSolve,
+  (word)cusolverSpCcsrlsvchol,
+  (word)cusolverSpCcsrlsvcholHost,
+  (word)cusolverSpCcsrlsvluHost,
+  (word)cusolverSpCcsrlsvqr,
+  (word)cusolverSpCcsrlsvqrHost,
+  (word)cusolverSpCreate,
+  (word)cusolverSpCreateCsrcholInfo,
+  (word)cusolverSpCreateCsrcholInfoHost,
+  (word)cusolverSpCreateCsrluInfoHost,
+  (word)cusolverSpCreateCsrqrInfo,
+  (word)cusolverSpCreateCsrqrInfoHost,
+  (word)cusolverSpDcsrcholBufferInfo,
+  (word)cusolverSpDcsrcholBufferInfoHost,
+  (word)cusolverSpDcsrcholFactor,
+  (word)cusolverSpDcsrcholFactorHost,
+  (word)cusolverSpDcsrcholSolve,
+  (word)cusolverSpDcsrcholSolveHost,
+  (word)cusolverSpDcsrcholZeroPivot,
+  (word)cusolverSpDcsrcholZeroPivotHost,
+  (word)cusolverSpDcsrlsvchol,
+  (word)cusolverSpDcsrlsvcholHost,
+  (word)cusolverSpDcsrlsvluHost,
+  (word)cusolverSpDcsrlsvqr,
+  (word)cusolverSpDcsrlsvqrHost,
+  (word)cusolverSpDcsrluBufferInfoHost,
+  (word)cusolverSpDcsrluExtractHost,
+  (word)cusolverSpDcsrluFactorHost,
+  (word)cusolverSpDcsrluSolveHost,
+  (word)cusolverSpDcsrluZeroPivotHost,
+  (word)cusolverSpDcsrqrBufferInfo,
+  (word)cusolverSpDcsrqrBufferInfoHost,
+  (word)cusolverSpDcsrqrFactor,
+  (word)cusolverSpDcsrqrFactorHost,
+  (word)cusolverSpDcsrqrSetup,
+  (word)cusolverSpDcsrqrSetupHost,
+  (word)cusolverSpDcsrqrSolve,
+  (word)cusolverSpDcsrqrSolveHost,
+  (word)cusolverSpDcsrqrZeroPivot,
+  (word)cusolverSpDcsrqrZeroPivotHost,
+  (word)cusolverSpDestroy,
+  (word)cusolverSpDestroyCsrcholInfo,
+  (word)cusolverSpDestroyCsrcholInfoHost,
+  (word)cusolverSpDestroyCsrluInfoHost,
+  (word)cusolverSpDestroyCsrqrInfo,
+  (word)cusolverSpDestroyCsrqrInfoHost,
+  (word)cusolverSpGetStream,
+  (word)cusolverSpScsrlsvchol,
+  (word)cusolverSpScsrlsvcholHost,
+  (word)cusolverSpScsrlsvluHost,
+  (word)cusolverSpScsrlsvqr,
+  (word)cusolverSpScsrlsvqrHost,
+  (word)cusolverSpSetStream,
+  (word)cusolverSpXcsrcholAnalysis,
+  (word)cusolverSpXcsrcholAnalysisHost,
+  (word)cusolverSpXcsrissymHost,
+  (word)cusolverSpXcsrluAnalysisHost,
+  (word)cusolverSpXcsrluNnzHost,
+  (word)cusolverSpXcsrpermHost,
+  (word)cusolverSpXcsrperm_bufferSizeHost,
+  (word)cusolverSpXcsrqrAnalysis,
+  (word)cusolverSpXcsrqrAnalysisHost,
+  (word)cusolverSpXcsrsymrcmHost,
+  (word)cusolverSpZcsrlsvchol,
+  (word)cusolverSpZcsrlsvcholHost,
+  (word)cusolverSpZcsrlsvluHost,
+  (word)cusolverSpZcsrlsvqr,
+  (word)cusolverSpZcsrlsvqrHost,
   (word)cusparseCcsrilu02,
   (word)cusparseCcsrilu02_analysis,
   (word)cusparseCcsrilu02_bufferSize,

@@ -9,7 +9,9 @@ import (
 
 // Uniform numbers are the middles of equal steps. Rounding may make one 1, but never 0.
 
-func (x *xorwow) single() float32 { return float32(x.draw())/(1<<32) + 1.0/(1<<33) }
+func single(bits uint32) float32 { return float32(bits)/(1<<32) + 1.0/(1<<33) }
+
+func (x *xorwow) single() float32 { return single(x.draw()) }
 
 func (x *xorwow) double() float64 {
 	low, high := uint64(x.draw()), uint64(x.draw())
@@ -18,17 +20,23 @@ func (x *xorwow) double() float64 {
 
 //softgpu:serves curandGenerate
 func Generate(c kit.Call, h Generator, addr uintptr, n int) {
-	generate(c, h, kit.R32I, addr, n, 1, func(x *xorwow, out []uint32) { out[0] = x.draw() })
+	if !sobol(c, h, kit.R32I, addr, n, func(bits uint32) uint32 { return bits }) {
+		generate(c, h, kit.R32I, addr, n, 1, func(x *xorwow, out []uint32) { out[0] = x.draw() })
+	}
 }
 
 //softgpu:serves curandGenerateUniform
 func Uniform(c kit.Call, h Generator, addr uintptr, n int) {
-	generate(c, h, kit.R32F, addr, n, 1, func(x *xorwow, out []float32) { out[0] = x.single() })
+	if !sobol(c, h, kit.R32F, addr, n, single) {
+		generate(c, h, kit.R32F, addr, n, 1, func(x *xorwow, out []float32) { out[0] = x.single() })
+	}
 }
 
 //softgpu:serves curandGenerateUniformDouble
 func UniformDouble(c kit.Call, h Generator, addr uintptr, n int) {
-	generate(c, h, kit.R64F, addr, n, 1, func(x *xorwow, out []float64) { out[0] = x.double() })
+	if !sobol(c, h, kit.R64F, addr, n, func(bits uint32) float64 { return (float64(bits) + 1) / (1 << 32) }) {
+		generate(c, h, kit.R64F, addr, n, 1, func(x *xorwow, out []float64) { out[0] = x.double() })
+	}
 }
 
 // boxMuller makes two normal numbers from two uniform ones, and passes them through shape.

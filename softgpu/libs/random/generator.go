@@ -1,5 +1,5 @@
-// Package random is the software GPU's cuRAND, which has the default generator. Package kit says how its functions are
-// written and bound.
+// Package random is the software GPU's cuRAND, which has the two default generators. Package kit says how its functions
+// are written and bound.
 package random
 
 import (
@@ -39,6 +39,8 @@ type generator struct {
 	// and where the streams start after an option has changed.
 	offset  uint64
 	streams *streams // nil after such a change
+
+	dimensions int // of a quasirandom generator, whose offset counts points; 0 for another
 }
 
 // streams is the state that NVIDIA keeps on the device, where each replay of a graph moves it on.
@@ -49,20 +51,23 @@ type streams struct {
 
 func find(h Generator) *generator { return kit.Find[generator](h, kit.BadHandle) }
 
-func checkKind(c kit.Call, kind curand.CurandRngType_t) {
+// dimensionsOf gives a new generator's.
+func dimensionsOf(c kit.Call, kind curand.CurandRngType_t) int {
+	if kind == curand.CURAND_RNG_QUASI_DEFAULT || kind == curand.CURAND_RNG_QUASI_SOBOL32 {
+		return 1
+	}
 	c.Supported(kind == curand.CURAND_RNG_PSEUDO_DEFAULT || kind == curand.CURAND_RNG_PSEUDO_XORWOW, "%v", kind)
+	return 0
 }
 
 //softgpu:serves curandCreateGenerator
 func Create(c kit.Call, h *Generator, kind curand.CurandRngType_t) {
-	checkKind(c, kind)
-	kit.Create(h, &generator{Queue: kit.Queue{Context: c.Context()}})
+	kit.Create(h, &generator{dimensions: dimensionsOf(c, kind), Queue: kit.Queue{Context: c.Context()}})
 }
 
 //softgpu:serves curandCreateGeneratorHost
 func CreateOnHost(c kit.Call, h *Generator, kind curand.CurandRngType_t) {
-	checkKind(c, kind)
-	kit.Create(h, &generator{onHost: true})
+	kit.Create(h, &generator{dimensions: dimensionsOf(c, kind), onHost: true})
 }
 
 //softgpu:serves curandDestroyGenerator
@@ -74,6 +79,7 @@ func SetStream(_ kit.Call, h Generator, stream cu.CUstream) { find(h).Stream = s
 //softgpu:serves curandSetPseudoRandomGeneratorSeed
 func SetSeed(_ kit.Call, h Generator, seed uint64) {
 	g := find(h)
+	kit.Require(g.dimensions == 0, curand.CURAND_STATUS_TYPE_ERROR)
 	g.seed, g.streams = seed, nil
 }
 
@@ -86,22 +92,23 @@ func SetOffset(_ kit.Call, h Generator, offset uint64) {
 //softgpu:serves curandSetGeneratorOrdering
 func SetOrdering(_ kit.Call, h Generator, order curand.CurandOrdering_t) {
 	g := find(h)
+	if g.dimensions > 0 {
+		kit.Valid(order == curand.CURAND_ORDERING_QUASI_DEFAULT)
+		return
+	}
 	// The dynamic ordering is a device's own choice, and ours is the default.
 	kit.Valid(order >= curand.CURAND_ORDERING_PSEUDO_BEST && order <= curand.CURAND_ORDERING_PSEUDO_LEGACY ||
 		order == curand.CURAND_ORDERING_PSEUDO_DYNAMIC && !g.onHost)
 	g.separateSeeds, g.streams = order == curand.CURAND_ORDERING_PSEUDO_SEEDED, nil
 }
 
-// These two are for quasirandom generators alone.
-
-//softgpu:serves curandSetQuasiRandomGeneratorDimensions
-func SetDimensions(_ kit.Call, h Generator, _ uint32) {
+// GenerateLongLong is for 64-bit generators alone.
+//
+//softgpu:serves curandGenerateLongLong
+func GenerateLongLong(_ kit.Call, h Generator, _ uintptr, _ int) {
 	find(h)
 	panic(curand.CURAND_STATUS_TYPE_ERROR)
 }
-
-//softgpu:serves curandGenerateLongLong
-func GenerateLongLong(c kit.Call, h Generator, _ uintptr, _ int) { SetDimensions(c, h, 0) }
 
 //softgpu:serves curandGenerateSeeds
 func GenerateSeeds(_ kit.Call, h Generator) { find(h).start() }
@@ -114,25 +121,30 @@ func (g *generator) start() {
 // generate lets the streams take turns at filling the output, perTurn values at a time.
 func generate[T any](c kit.Call, h Generator, typ kit.Type, addr uintptr, n, perTurn int, turn func(x *xorwow, out []T)) {
 	g := find(h)
+	c.Supported(g.dimensions == 0, "a quasirandom generator")
 	kit.Valid(n >= 0)
 	kit.Require(n%perTurn == 0, curand.CURAND_STATUS_LENGTH_NOT_MULTIPLE)
 	if g.streams == nil {
 		g.start()
 	}
 	streams, first := g.streams, int(g.offset%streamCount)
-	fill := func(array kit.Array) {
+	g.fill(c, typ, addr, n, func(array kit.Array) {
 		streams.Lock()
 		defer streams.Unlock()
 		all, out := streams.all(), kit.Elements[T](array)
 		for i := range n / perTurn {
 			turn(&all[(first+i)%streamCount], out[i*perTurn:][:perTurn])
 		}
-	}
+	})
+	g.offset += uint64(n / perTurn)
+}
+
+// fill runs at once for a host generator, and otherwise in the stream.
+func (g *generator) fill(c kit.Call, typ kit.Type, addr uintptr, n int, fill func(kit.Array)) {
 	if g.onHost {
 		kit.Valid(addr != 0 || n == 0)
 		fill(kit.OnHost(typ, addr, n))
 	} else {
 		g.Launch(c, n, func(m kit.Memory) { fill(m.Array(typ, addr, n, kit.Write)) })
 	}
-	g.offset += uint64(n / perTurn)
 }

@@ -78,11 +78,17 @@ type descr struct {
 	base int
 }
 
+// Describe gives a matrix's index base, and whether it is general.
+func Describe(h Descr) (base int, general bool) {
+	d := kit.Find[descr](h, kit.Invalid)
+	return d.base, d.kind == cusparse.CUSPARSE_MATRIX_TYPE_GENERAL
+}
+
 // baseOf is the index base of a matrix that must be general.
 func baseOf(h Descr) int {
-	d := kit.Find[descr](h, kit.Invalid)
-	kit.Require(d.kind == cusparse.CUSPARSE_MATRIX_TYPE_GENERAL, cusparse.CUSPARSE_STATUS_MATRIX_TYPE_NOT_SUPPORTED)
-	return d.base
+	base, general := Describe(h)
+	kit.Require(general, cusparse.CUSPARSE_STATUS_MATRIX_TYPE_NOT_SUPPORTED)
+	return base
 }
 
 //softgpu:serves cusparseCreateMatDescr
