@@ -36,7 +36,7 @@ func TestTraffic(t *testing.T) {
 			{"many_queued_calls", "cudaEventRecord", 100, 0},
 			{"many_downloads", "cudaMemcpy", 100, 100},
 			{"many_uploads_beside_the_legacy_stream", "cudaStreamSynchronize", 100, 2},
-			{"many_batches", "cudaEventQuery", 200, 101},
+			{"many_batches", "cudaEventQuery", 200, 102}, // one a step, the first wait, and its own kernel
 		} {
 			got := run(c.name)
 			if got.RoundTrips != base.RoundTrips+c.roundTrips {

@@ -18,6 +18,7 @@ const (
 	EnvProfile     = "RCUDA_PROFILE"
 	EnvInsecure    = "RCUDA_INSECURE"
 	EnvBlocking    = "RCUDA_BLOCKING"
+	EnvSharePinned = "RCUDA_SHARE_PINNED"
 	EnvDeviceCount = "RCUDA_DEVICE_COUNT"
 )
 
@@ -26,12 +27,13 @@ const MaxEntries = 1024
 
 // Config is what the environment asks for.
 type Config struct {
-	Servers   []string // HOST:PORT, each once, in order of first mention; empty if none is named
-	Devices   []Device // the program's devices in order; nil means every GPU of every server
-	Transport Transport
-	Stats     string // the file to add statistics to, if any
-	Insecure  bool   // plain connections beyond loopback are acceptable
-	Blocking  bool   // every call waits for the server's answer
+	Servers     []string // HOST:PORT, each once, in order of first mention; empty if none is named
+	Devices     []Device // the program's devices in order; nil means every GPU of every server
+	Transport   Transport
+	Stats       string // the file to add statistics to, if any
+	Insecure    bool   // plain connections beyond loopback are acceptable
+	Blocking    bool   // every call waits for the server's answer
+	SharePinned bool   // kernels can reach all page-locked memory, whether or not they seem to need it
 }
 
 // Device is one GPU of one server.
@@ -61,6 +63,7 @@ func Load(getenv func(string) string) (Config, error) {
 		{transport, readTransport},
 		{EnvInsecure, readSwitch(&c.Insecure)},
 		{EnvBlocking, readSwitch(&c.Blocking)},
+		{EnvSharePinned, readSwitch(&c.SharePinned)},
 		{EnvProfile, readSwitch(new(bool))}, // read at exit, when there may be no Config
 	} {
 		if value := get(variable.name); value != "" {

@@ -24,6 +24,9 @@ func (want side) locate(addr *uint64, size uint64) (*region, cu.CUresult) {
 		*addr = r.hostAddress(*addr)
 		r = regionAt(*addr)
 	}
+	if r != nil && want == either {
+		r.copied.Store(true)
+	}
 	// Page-locked memory is mapped, so it passes for device memory too.
 	return r, cmp.Or(result, invalidIf(want == onDevice && r == nil))
 }

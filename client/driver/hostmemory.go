@@ -88,7 +88,7 @@ func (t *Thread) CuMemHostAlloc(p *uintptr, size uint64, flags uint32) cu.CUresu
 	}
 	r := &region{start: start, size: size, kind: pinned, device: c.device, context: c.home(), flags: flags}
 	r.pin()
-	if addRegion(r); flags&cu.CU_MEMHOSTALLOC_DEVICEMAP != 0 {
+	if addRegion(r); flags&cu.CU_MEMHOSTALLOC_DEVICEMAP != 0 || sessions.config.SharePinned {
 		r.shared()
 	}
 	*p = uintptr(start)
@@ -111,7 +111,9 @@ func (t *Thread) CuMemHostRegister_v2(p uintptr, size uint64, flags uint32) cu.C
 		return cu.CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
 	}
 	r.pin()
-	noteRegistered(r)
+	if noteRegistered(r); sessions.config.SharePinned {
+		r.shared()
+	}
 	return 0
 }
 

@@ -55,7 +55,7 @@ func (x *exchange) noteWork(call *codec.Call) {
 	switch call {
 	case calls.CuStreamSynchronize, calls.CuStreamQuery, calls.CuCtxSynchronize, calls.RcSettle, calls.RcDownload, calls.RcRefresh,
 		calls.CuMemGetInfo_v2, calls.CuEventCreate, calls.CuEventDestroy_v2, calls.CuEventSynchronize, calls.CuEventQuery,
-		calls.CuEventElapsedTime:
+		calls.CuEventElapsedTime, calls.CuMemAddressReserve, calls.CuMemCreate, calls.CuMemMap, calls.CuMemSetAccess, calls.CuMemRelease:
 		return
 	case calls.RcUpload, calls.CuEventRecordWithFlags:
 		if x.stream.isIdle() {

@@ -96,7 +96,7 @@ func (t *Thread) launchKernel(h cu.CUfunction, params, extra *uintptr) cu.CUresu
 		return result
 	}
 	config.HStream = s.handle
-	notice(t.launch.params)
+	f.notice(t.launch.params, params)
 	if result := t.beforeWork(s); result != 0 {
 		return result
 	}

@@ -1,19 +1,17 @@
 package driver
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"rcuda/proto/abi/cu"
-	"rcuda/proto/wire"
 )
 
 // Kernels reach the host's memory through a twin of it on their server (twin.go). This file decides which memory has
 // twins. Comparing it with them costs time at every launch and wait, so page-locked memory is shared only once the program
-// asks for it to be mapped, or its address is seen on the way to a device.
+// asks for it to be mapped, or its address is seen on the way to a device (notice.go).
 
 // share is a range of host memory that has twins, or will at the next launch.
 type share struct {
@@ -105,33 +103,6 @@ func (t *Thread) unshare(r *region) cu.CUresult {
 	delete(shared.all, s)
 	shared.Unlock()
 	return t.closeTwins(s)
-}
-
-// noticedBytes is the largest upload that is searched for addresses.
-const noticedBytes = 64 << 10
-
-// The bounds of all memory that has been registered spare most words a look-up.
-var lowestRegistered, highestRegistered atomic.Uint64
-
-func noteRegistered(r *region) {
-	shared.Lock()
-	defer shared.Unlock()
-	highestRegistered.Store(max(highestRegistered.Load(), r.end()))
-	lowestRegistered.Store(min(cmp.Or(lowestRegistered.Load(), r.start), r.start))
-}
-
-// notice shares the page-locked memory that aligned words of data, which is going to a device, point into.
-func notice(data []byte) {
-	low := lowestRegistered.Load()
-	span := highestRegistered.Load() - low
-	for ; len(data) >= 8; data = data[8:] {
-		word := wire.Order.Uint64(data)
-		if word-firstHostAddress < hostAddressBytes || word-low < span {
-			if r := regionAt(word); r != nil && r.kind >= pinned {
-				r.shared()
-			}
-		}
-	}
 }
 
 // beforeWork brings the twins up to date for work that is about to be put in a stream.

@@ -46,6 +46,34 @@ CASE(any_pinned_memory_is_mapped) {
   takeTurns(host + 7, host + 7, 2000);
 }
 
+struct Arguments {
+  int* values;
+  const void* unused[30];
+};
+
+__global__ void addThrough(Arguments a) { *a.values += 5; }
+
+// Part of a struct that was never filled in holds what the stack last did.
+static void addThroughAStruct(bool copied, bool leftovers) {
+  Arguments a = {pinnedZeros<int>()};
+  if (copied) CHECK(cudaMemcpy(a.values, deviceZeros<int>(), sizeof(int), cudaMemcpyDeviceToHost));
+  for (const void*& word : a.unused) word = leftovers ? &word : nullptr;
+  *a.values = 2;
+  addThrough<<<1, 1>>>(a);
+  CHECK(cudaDeviceSynchronize());
+  EXPECT_EQ(*a.values, 7);
+}
+
+CASE(pinned_memory_in_a_struct) {
+  addThroughAStruct(true, false);
+  addThroughAStruct(false, true);
+}
+
+CASE(pinned_memory_among_leftovers_can_be_shared_by_a_setting) {
+  setenv("RCUDA_SHARE_PINNED", "1", 1);
+  addThroughAStruct(true, true);
+}
+
 CASE(registered_shares_pages_with_other_data) {
   std::vector<int> memory(3000, -1);
   int *first = memory.data() + 3, *second = memory.data() + 1500, *device;

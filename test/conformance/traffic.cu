@@ -121,6 +121,13 @@ CASE(many_downloads) {
   });
 }
 
+// What the stack last held, in a struct that was never filled in.
+struct Leftovers {
+  const void* words[8];
+};
+
+__global__ void addBeside(uint32_t* total, Leftovers) { *total += ballast.words[0]; }
+
 // A training loop as frameworks write it: each upload is waited for, and another thread asks when its source is free.
 CASE(many_batches) {
   afterOneLaunch([](uint32_t* total) {
@@ -147,7 +154,7 @@ CASE(many_batches) {
       CHECK(cudaMemcpy(total, &i, 4, cudaMemcpyHostToDevice));
       CHECK(cudaMemcpyAsync(total, &(*batch = 3 * i), 4, cudaMemcpyHostToDevice));
       CHECK(cudaEventRecord(uploaded));
-      add<<<1, 1>>>(total, 0);
+      addBeside<<<1, 1>>>(total, {{&i, batch, &word}});
       CHECK(cudaEventRecord(computed));
       CHECK(cudaEventSynchronize(uploaded));
       ask(uploaded);
