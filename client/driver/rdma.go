@@ -77,6 +77,8 @@ func (t *Thread) moveToRDMA(s *server, session transport.Conn, invitation transp
 	for _, fd := range conn.Descriptors() {
 		process.Connected(fd)
 	}
+	// The worker's driver may be waiting for a host function, and that for this thread.
+	conn.MustBuffer = func() bool { return hooksWaiting.Load() > 0 }
 	conn.Adopt()
 	s.rdma = conn
 	s.link.Move(conn)

@@ -42,6 +42,10 @@ type queuePair interface {
 // RDMA is a Conn over InfiniBand or RoCE. It lives beside the session's TCP connection, which carries nothing more
 // and shows whether the peer is still there.
 type RDMA struct {
+	// MustBuffer, if set, says when the peer may not read until Send has returned. An offer would then wait for ever,
+	// so page-locked memory goes to the peer's ring instead.
+	MustBuffer func() bool
+
 	qp      queuePair
 	session Conn
 	// Only the worker lets its peer reach page-locked memory. The client makes the one-sided operations in both directions.

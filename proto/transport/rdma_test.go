@@ -101,6 +101,18 @@ func TestRDMACopiesOnlyPageableMemory(t *testing.T) {
 	})
 }
 
+func TestRDMACanSendPageLockedMemoryWithNoReader(t *testing.T) {
+	onEachRDMA(t, func(t *testing.T, client, worker *RDMA) {
+		memory := mapped(t, 1<<20, 1)
+		want := bytes.Clone(memory)
+		client.Pin(memory)
+		client.MustBuffer = func() bool { return true }
+		must(t, client.Send(memory))
+		clear(memory)
+		must(t, expect(worker, want))
+	})
+}
+
 func TestRDMABulkAllocatesNothing(t *testing.T) {
 	onEachRDMA(t, func(t *testing.T, client, worker *RDMA) {
 		here, there, pageable := mapped(t, directBytes, 1), mapped(t, directBytes, 2), mapped(t, directBytes, 3)

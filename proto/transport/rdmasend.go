@@ -120,10 +120,13 @@ func (c *RDMA) sendCopies(bufs [][]byte, sent *int) error {
 }
 
 // sendInPlace returns once both devices are done with b.
-func (c *RDMA) sendInPlace(b []byte, region verbs.Region) error {
+func (c *RDMA) sendInPlace(b []byte, region verbs.Region) (err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	taken, err := c.offer(b, region)
+	taken := 0
+	if c.MustBuffer == nil || !c.MustBuffer() {
+		taken, err = c.offer(b, region)
+	}
 	for rest := b[taken:]; err == nil && len(rest) > 0; {
 		var offset, n int
 		if offset, n, err = c.awaitRing(len(rest)); err == nil {

@@ -192,6 +192,9 @@ func Listen(ip netip.Addr) (*Listener, error) {
 		return nil, err
 	}
 	if err = bindAddress.do(abi.Addr(m.id), uintptr(unsafe.Pointer(socketAddress(netip.AddrPortFrom(ip, 0))))); err == nil {
+		_, _, err = m.id.usablePort()
+	}
+	if err == nil {
 		err = listen.do(abi.Addr(m.id), 0) // the longest backlog, so that strangers do not crowd the client out
 	}
 	if err != nil {

@@ -47,20 +47,27 @@ func newEndpoint(m manager) (*Endpoint, error) {
 	return e, nil
 }
 
-func (e *Endpoint) prepare() (err error) {
-	device := e.id.verbs
-	if device == nil {
-		return errors.New("the address belongs to no RDMA device")
+// usablePort describes the port to which the identifier is bound.
+func (id *cmID) usablePort() (where string, port ibvPortAttr, err error) {
+	if id.verbs == nil {
+		return "", port, errors.New("the address belongs to no RDMA device")
 	}
-	where := fmt.Sprintf("%s port %d", abi.Text(device.device.name[:]), e.id.port)
-	var port ibvPortAttr
-	switch err := queryPort.do(abi.Addr(device), uintptr(e.id.port), uintptr(unsafe.Pointer(&port))); {
+	where = fmt.Sprintf("%s port %d", abi.Text(id.verbs.device.name[:]), id.port)
+	switch err = queryPort.do(abi.Addr(id.verbs), uintptr(id.port), uintptr(unsafe.Pointer(&port))); {
 	case err != nil:
-		return err
-	case device.device.transport != transportIB:
-		return fmt.Errorf("%s is neither InfiniBand nor RoCE", where)
+	case id.verbs.device.transport != transportIB:
+		err = fmt.Errorf("%s is neither InfiniBand nor RoCE", where)
 	case port.state < portActive:
-		return fmt.Errorf("%s is down", where)
+		err = fmt.Errorf("the RDMA port is down: %s", where)
+	}
+	return where, port, err
+}
+
+func (e *Endpoint) prepare() error {
+	device := e.id.verbs
+	where, port, err := e.id.usablePort()
+	if err != nil {
+		return err
 	}
 	if e.description, e.maxTransfer = where+", InfiniBand", port.maxMessage; port.linkLayer == linkEthernet {
 		e.description = where + ", RoCE"

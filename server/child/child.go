@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/netip"
 	"path/filepath"
 	"strings"
 	"unsafe"
@@ -16,6 +15,7 @@ import (
 
 	"rcuda/install"
 	"rcuda/proto/transport"
+	"rcuda/server/fabric"
 	"rcuda/server/gpus"
 	"rcuda/server/handoff"
 	"rcuda/server/modules"
@@ -83,7 +83,7 @@ func load(library string) (*native.Library, error) {
 }
 
 // Serve returns when the session's client has gone. The process must then exit at once, since the driver may still be busy.
-func Serve(supervisor *handoff.Supervisor, library string, rdmaAddress func(netip.Addr) (netip.Addr, error), log *zap.Logger) error {
+func Serve(supervisor *handoff.Supervisor, library string, rdma fabric.Setting, log *zap.Logger) error {
 	driver, err := load(library)
 	if err != nil {
 		return supervisor.Send(handoff.Report{Error: "cannot load the driver: " + err.Error()})
@@ -108,5 +108,5 @@ func Serve(supervisor *handoff.Supervisor, library string, rdmaAddress func(neti
 			}
 		}
 	}()
-	return worker.Serve(worker.Config{Driver: driver, Libraries: mathLibraries(library), Conn: conn, Attached: attached, RDMAAddress: rdmaAddress, Modules: modules.NewClient(supervisor.Modules), Log: log})
+	return worker.Serve(worker.Config{Driver: driver, Libraries: mathLibraries(library), Conn: conn, Attached: attached, ListenRDMA: rdma.Listener(), Modules: modules.NewClient(supervisor.Modules), Log: log})
 }

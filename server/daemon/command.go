@@ -87,7 +87,7 @@ func (o *options) serve() error {
 	if o.limits.ModuleCache, ok = parseSize(o.moduleCache); !ok {
 		return fmt.Errorf("--module-cache %.40q: want a size such as 512MiB", o.moduleCache)
 	}
-	if _, err := o.rdmaAddress(); err != nil {
+	if _, err := o.rdmaSetting(); err != nil {
 		return err
 	}
 	if err := exportLibraryPath(o.libraryPath); err != nil {

@@ -3,7 +3,6 @@ package daemon
 import (
 	"fmt"
 	"net"
-	"net/netip"
 	"strings"
 
 	"go.uber.org/zap"
@@ -19,21 +18,17 @@ func defaultRDMA() string {
 	return fromEnv("RCUDA_RDMA", "on")
 }
 
-// rdmaAddress is nil if RDMA is off.
-func (o *options) rdmaAddress() (func(arrivedAt netip.Addr) (netip.Addr, error), error) {
+func (o *options) rdmaSetting() (fabric.Setting, error) {
 	setting, err := fabric.Parse(o.rdma)
 	if err != nil {
-		return nil, fmt.Errorf("--rdma %.80q: %w", o.rdma, err)
+		return setting, fmt.Errorf("--rdma %.80q: %w", o.rdma, err)
 	}
-	if setting.Off {
-		return nil, nil
-	}
-	return setting.Offer, nil
+	return setting, nil
 }
 
 // announceRDMA logs what sessions will be offered, where one address settles that. A port may still come up later.
 func (o *options) announceRDMA(log *zap.Logger, listening net.Addr) {
-	setting, _ := fabric.Parse(o.rdma) // serve has checked it
+	setting, _ := o.rdmaSetting() // serve has checked it
 	address := setting.Address
 	if !address.IsValid() {
 		address = listening.(*net.TCPAddr).AddrPort().Addr().Unmap()

@@ -80,11 +80,11 @@ func (o *options) work(session uint64, library string) error {
 		return err
 	}
 	log := newLogger(stderr, o.logLevel).With(zap.Uint64("session", session))
-	rdmaAddress, err := o.rdmaAddress()
+	rdma, err := o.rdmaSetting()
 	if err != nil {
 		return err
 	}
-	if err := child.Serve(supervisor, library, rdmaAddress, log); err != nil {
+	if err := child.Serve(supervisor, library, rdma, log); err != nil {
 		log.Fatal("the worker gave up", zap.Error(err))
 	}
 	return nil

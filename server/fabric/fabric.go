@@ -2,6 +2,7 @@
 package fabric
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/Mellanox/rdmamap"
 
+	"rcuda/proto/transport"
 	"rcuda/proto/verbs"
 )
 
@@ -35,16 +37,24 @@ func Parse(text string) (Setting, error) {
 	return Setting{Address: address.Unmap()}, nil
 }
 
-// Offer returns the address for a session that arrived at the given one, or why there is none.
-func (s Setting) Offer(arrivedAt netip.Addr) (netip.Addr, error) {
-	if err := verbs.Available(); err != nil {
-		return netip.Addr{}, err
+// Listener returns the function that listens for a session which arrived at an address, or nil if RDMA is off.
+func (s Setting) Listener() func(arrivedAt netip.Addr) (*transport.RDMAListener, error) {
+	if s.Off {
+		return nil
 	}
-	if s.Address.IsValid() {
-		arrivedAt = s.Address
+	return func(arrivedAt netip.Addr) (*transport.RDMAListener, error) {
+		if err := verbs.Available(); err != nil {
+			return nil, err
+		}
+		address := cmp.Or(s.Address, arrivedAt)
+		listener, err := transport.ListenRDMA(address)
+		if err != nil {
+			// Locate reads hundreds of files for each port, so a session that works does not pay for it.
+			_, why := Locate(address)
+			err = cmp.Or(why, err)
+		}
+		return listener, err
 	}
-	_, err := Locate(arrivedAt)
-	return arrivedAt, err
 }
 
 // Port is a port of an RDMA device.

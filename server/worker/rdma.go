@@ -40,17 +40,13 @@ func (x *executor) listenRDMA(*calls.RcListenRDMAArgs) cu.CUresult {
 
 func (s *session) invite() (transport.Invitation, error) {
 	switch {
-	case s.RDMAAddress == nil:
+	case s.ListenRDMA == nil:
 		return transport.Invitation{}, errors.New("RDMA is turned off (--rdma)")
 	case s.fabric.asked.Swap(true):
 		return transport.Invitation{}, errors.New("the session has asked for RDMA before")
 	}
 	arrivedAt, _ := transport.Addresses(s.Conn)
-	address, err := s.RDMAAddress(arrivedAt)
-	if err != nil {
-		return transport.Invitation{}, err
-	}
-	listener, err := transport.ListenRDMA(address)
+	listener, err := s.ListenRDMA(arrivedAt)
 	if err != nil {
 		return transport.Invitation{}, err
 	}

@@ -32,8 +32,8 @@ type Config struct {
 	Attached <-chan transport.Conn // further connections of the same client
 	Modules  *modules.Client       // may be nil
 	Log      *zap.Logger
-	// RDMAAddress says where to offer RDMA to a session that arrived at an address. It is nil if RDMA is turned off.
-	RDMAAddress func(arrivedAt netip.Addr) (netip.Addr, error)
+	// ListenRDMA offers RDMA to a session that arrived at an address. It is nil if RDMA is turned off.
+	ListenRDMA func(arrivedAt netip.Addr) (*transport.RDMAListener, error)
 	// Libraries loads a math library.
 	Libraries func(soname string) (*native.Library, error)
 	// KeepOutput leaves descriptors 1 and 2 alone, for a session that shares its process. Otherwise what the driver

@@ -1,0 +1,110 @@
+// Workloads whose cost on RDMA rdma_test.go counts, and victims for it to kill.
+#include <csignal>
+
+#include "../conformance/check.h"
+
+constexpr size_t kBytes = 4 << 20;
+
+static void pauseAt(const char* point) {
+  std::printf("%s: %s\n", Case::running, point);
+  std::fflush(stdout);
+  std::getchar();
+}
+
+static void calls(int count) {
+  const uint32_t* word = deviceZeros<uint32_t>();
+  for (int i = 0; i < count; i++) EXPECT_EQ(valueAt(word), 0);
+}
+
+CASE(one_call) { calls(1); }
+CASE(more_calls) { calls(201); }
+
+static void thereAndBack(unsigned char* from, unsigned char* device, unsigned char* to, uint32_t seed) {
+  const Bytes want = randomBytes(kBytes, seed);
+  std::memcpy(from, want.data(), kBytes);
+  if (seed % 2) {
+    CHECK(cudaMemcpyAsync(device, from, kBytes, cudaMemcpyHostToDevice));
+    CHECK(cudaMemcpyAsync(to, device, kBytes, cudaMemcpyDeviceToHost));
+    CHECK(cudaDeviceSynchronize());
+  } else {
+    CHECK(cudaMemcpy(device, from, kBytes, cudaMemcpyHostToDevice));
+    CHECK(cudaMemcpy(to, device, kBytes, cudaMemcpyDeviceToHost));
+  }
+  EXPECT(std::memcmp(to, want.data(), kBytes) == 0);
+}
+
+// One buffer of each page-locked kind. The registered one shares its first and last page with the heap.
+struct Buffers {
+  unsigned char* device = deviceZeros(kBytes);
+  unsigned char* allocated = pinnedZeros<unsigned char>(kBytes);
+  unsigned char* registered = static_cast<unsigned char*>(std::malloc(kBytes + 100)) + 100;
+  Buffers() { CHECK(cudaHostRegister(registered, kBytes, cudaHostRegisterDefault)); }
+  void round(uint32_t i) { i / 2 % 2 ? thereAndBack(allocated, device, registered, i) : thereAndBack(registered, device, allocated, i); }
+};
+
+CASE(pinned) {
+  Buffers b;
+  for (int i = 0; i < 4; i++) b.round(i);
+}
+
+CASE(one_round) { Buffers().round(0); }
+
+CASE(pageable) {
+  Bytes from(kBytes), to(kBytes);
+  thereAndBack(from.data(), deviceZeros(kBytes), to.data(), 0);
+}
+
+CASE(freed) {
+  Buffers b;
+  b.round(0);
+  pauseAt("copied");
+  CHECK(cudaFreeHost(b.allocated));
+  CHECK(cudaHostUnregister(b.registered));
+  CHECK(cudaDeviceReset());
+  Buffers again;  // likely at the same addresses, in other pages
+  again.round(1);
+  CHECK(cudaDeviceReset());
+  calls(1);
+  CHECK(cudaDeviceReset());
+  pauseAt("released");
+}
+
+CASE(forked) {
+  Buffers b;
+  b.round(0);
+  const auto scribble = [&] {
+    std::memset(b.allocated, 1, kBytes);
+    std::memset(b.registered - 100, 2, kBytes);
+  };
+  const pid_t lasting = startChild([] { pause(); });
+  awaitChild(startChild(scribble));
+  b.round(2);  // the parent's writes must not move its pages
+  b.round(1);
+  kill(lasting, SIGKILL);
+}
+
+CASE(bad_pointer) {
+  unsigned char* device = deviceZeros(kBytes);
+  void* host = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  EXPECT_EQ(mprotect(static_cast<char*>(host) + kBytes - (512 << 10), 512 << 10, PROT_NONE), 0);
+  EXPECT_EQ(cudaMemcpy(device, host, kBytes, cudaMemcpyHostToDevice), cudaErrorInvalidValue);
+  EXPECT_EQ(cudaMemcpy(host, device, kBytes, cudaMemcpyDeviceToHost), cudaErrorInvalidValue);
+  calls(1);
+}
+
+// Copies until a call fails, and then ends as the victim of failure_test.go does. A child outlives it.
+static void copyForEver(cudaMemcpyKind kind) {
+  Buffers b;
+  b.round(0);
+  startChild([] { close(1), close(2), pause(); });
+  std::puts("ready");
+  std::fflush(stdout);
+  const bool up = kind == cudaMemcpyHostToDevice;
+  cudaError_t error;
+  while (!(error = cudaMemcpy(up ? b.device : b.allocated, up ? b.allocated : b.device, kBytes, kind))) continue;
+  std::printf("error %s\n", cudaGetErrorName(error));
+  std::exit(cudaDeviceSynchronize() != cudaSuccess ? 3 : 4);
+}
+
+CASE(uploading) { copyForEver(cudaMemcpyHostToDevice); }
+CASE(downloading) { copyForEver(cudaMemcpyDeviceToHost); }
