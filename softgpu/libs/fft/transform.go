@@ -23,8 +23,8 @@ type transform struct {
 	lines   sync.Pool // of *[3]*line
 }
 
-// maxPoints in one transform keep its copy in double precision to 4 GiB.
-const maxPoints = 1 << 28
+// maxPoints in one transform keep its copy in double precision to 2 GiB.
+const maxPoints = 1 << 27
 
 func newTransform(c kit.Call, n []int, in, out layout, batch int) *transform {
 	t := &transform{n: [3]int{1, 1, 1}, in: in, out: out, batch: batch}

@@ -52,7 +52,7 @@ func (s Shape) extent() int {
 	if s.Rows == 0 || s.Cols == 0 {
 		return 0
 	}
-	return Times(s.Rows-1, max(s.RowStep, -s.RowStep)) + Times(s.Cols-1, s.ColStep) + 1
+	return Times(s.Rows-1, max(s.RowStep, -s.RowStep)) + Times(s.Cols-1, max(s.ColStep, -s.ColStep)) + 1
 }
 
 // Operand is a matrix or vector in device memory, or a batch of them.

@@ -93,7 +93,7 @@ func Matmul(
 	if algo != nil {
 		p.checkAlgo(algo)
 	}
-	kit.Valid(alphaAddr != 0 && (workspace != 0 || workspaceSize == 0))
+	kit.Valid(alphaAddr != 0 && (workspaceSize == 0 || workspace != 0 && workspace%blas.WorkspaceAlignment == 0))
 	kit.Valid(in != out || p.c == p.d)
 	kit.Valid((p.bias != 0 || !p.hasBias()) && (p.aux != 0 || !p.hasAux()))
 
