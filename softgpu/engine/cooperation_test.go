@@ -13,6 +13,7 @@ func TestCooperation(t *testing.T) {
 	eachBuild(t, "cooperation.cu", map[string]func(*testing.T, *device){
 		"warp": checkWarpWide, "lock": checkSpinLock, "chain": checkBackwardChain, "grid": checkGridSync,
 		"named": checkNamedBarriers, "staged": checkStagedCopy, "sort": checkBlockSort, "lookback": checkLookBack,
+		"pace": checkWarpsKeepPace,
 	}, "-arch=compute_100")
 }
 
@@ -53,6 +54,12 @@ func checkGridSync(t *testing.T, d *device) {
 	c.Cooperative = true
 	d.run("gridRotate", c, values, rounds)
 	expect(t, "values", values.values, func(i int) int32 { return int32((i + rounds*threads) % (blocks * threads)) })
+}
+
+func checkWarpsKeepPace(t *testing.T, d *device) {
+	out := newArray[int32](d, 128)
+	d.run("sumTwice", shape(1, 128), out)
+	expect(t, "out", out.values, func(int) int32 { return 128 * 127 * 64 })
 }
 
 func checkNamedBarriers(t *testing.T, d *device) {

@@ -57,6 +57,7 @@ type lowering struct {
 	params     map[*ptx.Var]int // offsets of a kernel's
 	paramBytes int
 	sites      uint8
+	pace       pace
 
 	in        *ptx.Instr
 	modifiers []string   // not yet consumed
@@ -144,6 +145,7 @@ func (l *lowering) instruction(in *ptx.Instr) {
 	if rule == nil {
 		l.unsupported()
 	}
+	l.keepPace()
 	l.cur.weight++
 	l.temporary = l.values
 	if in.Guard.Kind == ptx.None {

@@ -52,6 +52,7 @@ type warp struct {
 	live   uint32
 	budget int
 	stalls int
+	aside  bool // it wants the other warps to go first
 	paths  []path
 
 	root     *frame
@@ -194,7 +195,7 @@ func (w *warp) pick() (path, int) {
 
 // run executes until every lane has exited or is parked, or the budget is spent, which it reports.
 func (w *warp) run() (spent bool) {
-	for w.ready() {
+	for w.aside = false; w.ready() && !w.aside; {
 		if w.execute(w.pick()) {
 			w.budget = turnBudget
 			return true

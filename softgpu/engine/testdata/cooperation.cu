@@ -61,6 +61,21 @@ KERNEL gridRotate(int* values, int rounds) {
   }
 }
 
+// Two reductions share their slots with no barrier between the first's read and the second's write.
+__device__ __forceinline__ int blockSum(int value, int* slots) {
+  for (int d = 16; d; d /= 2) value += __shfl_xor_sync(~0u, value, d);
+  if (threadIdx.x % 32 == 0) slots[threadIdx.x / 32] = value;
+  __syncthreads();
+  value = threadIdx.x % 32 < blockDim.x / 32 ? slots[threadIdx.x % 32] : 0;
+  for (int d = 16; d; d /= 2) value += __shfl_xor_sync(~0u, value, d);
+  return value;
+}
+
+KERNEL sumTwice(int* out) {
+  __shared__ int slots[32];
+  out[threadIdx.x] = blockSum(blockSum(threadIdx.x, slots), slots);
+}
+
 // The first warp produces and the second consumes, through named barriers.
 KERNEL namedBarriers(int* out) {
   __shared__ int slot[32];
