@@ -29,21 +29,28 @@ func TestLlamaCpp(t *testing.T) {
 	original := filepath.Join(dir, "original.gguf")
 	c.run(t, program, "write", original)
 
-	// Products round their inputs: to TF32, to halves, or to 8 bits. The CPU's own quantised products are off by 3 to 4%,
-	// so the reference is the same weights as floats.
+	// Products round their inputs: to TF32, to halves, or to 8 bits. Both back ends do the last, each in its own way, so
+	// the reference is the same weights as floats, and a quantised model may be twice as far from it as on the CPU.
 	for _, kind := range []struct {
 		name      string
 		tolerance float64
-	}{{"F32", 0.005}, {"F16", 0.01}, {"Q8_0", 0.05}, {"Q4_K_M", 0.05}} {
+	}{{"F32", 0.005}, {"F16", 0.01}, {name: "Q8_0"}, {name: "Q4_K_M"}} {
 		model, exact := filepath.Join(dir, kind.name+".gguf"), filepath.Join(dir, "exact.gguf")
 		c.run(t, "llama-quantize", original, model, kind.name, "1")
 		c.run(t, "llama-quantize", "--allow-requantize", model, exact, "F32", "1")
 		cpu := c.run(t, program, append([]string{"cpu", exact, "0"}, batches...)...)
+		if kind.tolerance == 0 {
+			own := worstError(t, cpu, c.run(t, program, append([]string{"cpu", model, "0"}, batches...)...))
+			kind.tolerance = 2 * own
+		}
 		for flash, attention := range []string{"plain", "flash"} {
 			t.Run(kind.name+"/"+attention, func(t *testing.T) {
 				gpu := c.forType(kind.name).run(t, program, append([]string{"gpu", model, strconv.Itoa(flash)}, batches...)...)
 				checkOffload(t, cpu, gpu)
-				compareLogits(t, floats(cpu.Stdout), floats(gpu.Stdout), kind.tolerance)
+				worst := worstError(t, cpu, gpu)
+				if t.Logf("off by %.2g, of %.2g allowed", worst, kind.tolerance); !(worst <= kind.tolerance) {
+					t.Fail()
+				}
 			})
 		}
 	}
@@ -93,21 +100,19 @@ func floats(raw string) []float32 {
 	return values
 }
 
-// compareLogits holds each token's error within a share of its logits, both as Euclidean norms.
-func compareLogits(t *testing.T, want, got []float32, tolerance float64) {
+// worstError takes each token's error as a share of its logits, both as Euclidean norms.
+func worstError(t *testing.T, reference, r harness.Result) (worst float64) {
 	t.Helper()
+	want, got := floats(reference.Stdout), floats(r.Stdout)
 	if len(want) != 50*vocabulary || len(got) != len(want) {
-		t.Fatalf("%d logits from the CPU and %d from the GPU", len(want), len(got))
+		t.Fatalf("%d logits, and %d in the reference", len(got), len(want))
 	}
-	worst := 0.0
 	for token := range len(want) / vocabulary {
 		var difference, size float64
 		for i := token * vocabulary; i < (token+1)*vocabulary; i++ {
 			difference, size = math.Hypot(difference, float64(got[i]-want[i])), math.Hypot(size, float64(want[i]))
 		}
-		if worst = max(worst, difference/size); !(worst <= tolerance) {
-			t.Fatalf("token %d is off by %.3g of its size", token, worst)
-		}
+		worst = max(worst, difference/size)
 	}
-	t.Logf("the worst token is off by %.2g of its size", worst)
+	return worst
 }
