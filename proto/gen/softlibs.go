@@ -27,7 +27,7 @@ import (
 const servesDirective = "//softgpu:serves "
 
 var typeLetters = map[string]string{
-	"S": "R32F", "D": "R64F", "C": "C32F", "Z": "C64F", "H": "R16F",
+	"S": "R32F", "D": "R64F", "C": "C32F", "Z": "C64F", "H": "R16F", "T": "R16BF",
 	"s": "R32F", "d": "R64F", "c": "C32F", "z": "C64F", "Sc": "C32F", "Dz": "C64F",
 }
 

@@ -1204,6 +1204,46 @@ var libraryFunctions = [...]libraryFunction{
 	{"cublasGetVersion_v2", func(c kit.Call, w *words) int {
 		return int(blas.Statuses.Of(func() { blas.GetVersion(c, as[cublas.CublasHandle_t](&w[0]), as[*int32](&w[1])) }))
 	}},
+	{"cublasHSHgemvBatched", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.GemvBatched(c, kit.R16F, as[cublas.CublasHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], w[5], int(as[int32](&w[6])), w[7], int(as[int32](&w[8])), w[9], w[10], int(as[int32](&w[11])), int(as[int32](&w[12])))
+		}))
+	}},
+	{"cublasHSHgemvBatched_64", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.GemvBatched(c, kit.R16F, as[cublas.CublasHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int64](&w[2])), int(as[int64](&w[3])), w[4], w[5], int(as[int64](&w[6])), w[7], int(as[int64](&w[8])), w[9], w[10], int(as[int64](&w[11])), int(as[int64](&w[12])))
+		}))
+	}},
+	{"cublasHSHgemvStridedBatched", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.GemvStrided(c, kit.R16F, as[cublas.CublasHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], w[5], int(as[int32](&w[6])), int(as[int64](&w[7])), w[8], int(as[int32](&w[9])), int(as[int64](&w[10])), w[11], w[12], int(as[int32](&w[13])), int(as[int64](&w[14])), int(as[int32](&w[15])))
+		}))
+	}},
+	{"cublasHSHgemvStridedBatched_64", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.GemvStrided(c, kit.R16F, as[cublas.CublasHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int64](&w[2])), int(as[int64](&w[3])), w[4], w[5], int(as[int64](&w[6])), int(as[int64](&w[7])), w[8], int(as[int64](&w[9])), int(as[int64](&w[10])), w[11], w[12], int(as[int64](&w[13])), int(as[int64](&w[14])), int(as[int64](&w[15])))
+		}))
+	}},
+	{"cublasHSSgemvBatched", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.GemvBatchedToSingle(c, kit.R16F, as[cublas.CublasHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], w[5], int(as[int32](&w[6])), w[7], int(as[int32](&w[8])), w[9], w[10], int(as[int32](&w[11])), int(as[int32](&w[12])))
+		}))
+	}},
+	{"cublasHSSgemvBatched_64", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.GemvBatchedToSingle(c, kit.R16F, as[cublas.CublasHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int64](&w[2])), int(as[int64](&w[3])), w[4], w[5], int(as[int64](&w[6])), w[7], int(as[int64](&w[8])), w[9], w[10], int(as[int64](&w[11])), int(as[int64](&w[12])))
+		}))
+	}},
+	{"cublasHSSgemvStridedBatched", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.GemvStridedToSingle(c, kit.R16F, as[cublas.CublasHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], w[5], int(as[int32](&w[6])), int(as[int64](&w[7])), w[8], int(as[int32](&w[9])), int(as[int64](&w[10])), w[11], w[12], int(as[int32](&w[13])), int(as[int64](&w[14])), int(as[int32](&w[15])))
+		}))
+	}},
+	{"cublasHSSgemvStridedBatched_64", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.GemvStridedToSingle(c, kit.R16F, as[cublas.CublasHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int64](&w[2])), int(as[int64](&w[3])), w[4], w[5], int(as[int64](&w[6])), int(as[int64](&w[7])), w[8], int(as[int64](&w[9])), int(as[int64](&w[10])), w[11], w[12], int(as[int64](&w[13])), int(as[int64](&w[14])), int(as[int64](&w[15])))
+		}))
+	}},
 	{"cublasHgemm", func(c kit.Call, w *words) int {
 		return int(blas.Statuses.Of(func() {
 			blas.Gemm(c, kit.R16F, as[cublas.CublasHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), kit.Op(as[cublas.CublasOperation_t](&w[2])), int(as[int32](&w[3])), int(as[int32](&w[4])), int(as[int32](&w[5])), w[6], w[7], int(as[int32](&w[8])), w[9], int(as[int32](&w[10])), w[11], w[12], int(as[int32](&w[13])))
@@ -1473,6 +1513,26 @@ var libraryFunctions = [...]libraryFunction{
 	{"cublasRotEx_64", func(c kit.Call, w *words) int {
 		return int(blas.Statuses.Of(func() {
 			blas.RotEx(c, as[cublas.CublasHandle_t](&w[0]), int(as[int64](&w[1])), w[2], kit.Type(as[cutypes.CudaDataType_t](&w[3])), int(as[int64](&w[4])), w[5], kit.Type(as[cutypes.CudaDataType_t](&w[6])), int(as[int64](&w[7])), w[8], w[9], kit.Type(as[cutypes.CudaDataType_t](&w[10])), kit.Type(as[cutypes.CudaDataType_t](&w[11])))
+		}))
+	}},
+	{"cublasRotgEx", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.RotgEx(c, as[cublas.CublasHandle_t](&w[0]), w[1], w[2], kit.Type(as[cutypes.CudaDataType_t](&w[3])), w[4], w[5], kit.Type(as[cutypes.CudaDataType_t](&w[6])), kit.Type(as[cutypes.CudaDataType_t](&w[7])))
+		}))
+	}},
+	{"cublasRotmEx", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.RotmEx(c, as[cublas.CublasHandle_t](&w[0]), int(as[int32](&w[1])), w[2], kit.Type(as[cutypes.CudaDataType_t](&w[3])), int(as[int32](&w[4])), w[5], kit.Type(as[cutypes.CudaDataType_t](&w[6])), int(as[int32](&w[7])), w[8], kit.Type(as[cutypes.CudaDataType_t](&w[9])), kit.Type(as[cutypes.CudaDataType_t](&w[10])))
+		}))
+	}},
+	{"cublasRotmEx_64", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.RotmEx(c, as[cublas.CublasHandle_t](&w[0]), int(as[int64](&w[1])), w[2], kit.Type(as[cutypes.CudaDataType_t](&w[3])), int(as[int64](&w[4])), w[5], kit.Type(as[cutypes.CudaDataType_t](&w[6])), int(as[int64](&w[7])), w[8], kit.Type(as[cutypes.CudaDataType_t](&w[9])), kit.Type(as[cutypes.CudaDataType_t](&w[10])))
+		}))
+	}},
+	{"cublasRotmgEx", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.RotmgEx(c, as[cublas.CublasHandle_t](&w[0]), w[1], kit.Type(as[cutypes.CudaDataType_t](&w[2])), w[3], kit.Type(as[cutypes.CudaDataType_t](&w[4])), w[5], kit.Type(as[cutypes.CudaDataType_t](&w[6])), w[7], kit.Type(as[cutypes.CudaDataType_t](&w[8])), w[9], kit.Type(as[cutypes.CudaDataType_t](&w[10])), kit.Type(as[cutypes.CudaDataType_t](&w[11])))
 		}))
 	}},
 	{"cublasSasum_v2", func(c kit.Call, w *words) int {
@@ -1986,6 +2046,46 @@ var libraryFunctions = [...]libraryFunction{
 	{"cublasSwapEx_64", func(c kit.Call, w *words) int {
 		return int(blas.Statuses.Of(func() {
 			blas.SwapEx(c, as[cublas.CublasHandle_t](&w[0]), int(as[int64](&w[1])), w[2], kit.Type(as[cutypes.CudaDataType_t](&w[3])), int(as[int64](&w[4])), w[5], kit.Type(as[cutypes.CudaDataType_t](&w[6])), int(as[int64](&w[7])))
+		}))
+	}},
+	{"cublasTSSgemvBatched", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.GemvBatchedToSingle(c, kit.R16BF, as[cublas.CublasHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], w[5], int(as[int32](&w[6])), w[7], int(as[int32](&w[8])), w[9], w[10], int(as[int32](&w[11])), int(as[int32](&w[12])))
+		}))
+	}},
+	{"cublasTSSgemvBatched_64", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.GemvBatchedToSingle(c, kit.R16BF, as[cublas.CublasHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int64](&w[2])), int(as[int64](&w[3])), w[4], w[5], int(as[int64](&w[6])), w[7], int(as[int64](&w[8])), w[9], w[10], int(as[int64](&w[11])), int(as[int64](&w[12])))
+		}))
+	}},
+	{"cublasTSSgemvStridedBatched", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.GemvStridedToSingle(c, kit.R16BF, as[cublas.CublasHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], w[5], int(as[int32](&w[6])), int(as[int64](&w[7])), w[8], int(as[int32](&w[9])), int(as[int64](&w[10])), w[11], w[12], int(as[int32](&w[13])), int(as[int64](&w[14])), int(as[int32](&w[15])))
+		}))
+	}},
+	{"cublasTSSgemvStridedBatched_64", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.GemvStridedToSingle(c, kit.R16BF, as[cublas.CublasHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int64](&w[2])), int(as[int64](&w[3])), w[4], w[5], int(as[int64](&w[6])), int(as[int64](&w[7])), w[8], int(as[int64](&w[9])), int(as[int64](&w[10])), w[11], w[12], int(as[int64](&w[13])), int(as[int64](&w[14])), int(as[int64](&w[15])))
+		}))
+	}},
+	{"cublasTSTgemvBatched", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.GemvBatched(c, kit.R16BF, as[cublas.CublasHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], w[5], int(as[int32](&w[6])), w[7], int(as[int32](&w[8])), w[9], w[10], int(as[int32](&w[11])), int(as[int32](&w[12])))
+		}))
+	}},
+	{"cublasTSTgemvBatched_64", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.GemvBatched(c, kit.R16BF, as[cublas.CublasHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int64](&w[2])), int(as[int64](&w[3])), w[4], w[5], int(as[int64](&w[6])), w[7], int(as[int64](&w[8])), w[9], w[10], int(as[int64](&w[11])), int(as[int64](&w[12])))
+		}))
+	}},
+	{"cublasTSTgemvStridedBatched", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.GemvStrided(c, kit.R16BF, as[cublas.CublasHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int32](&w[2])), int(as[int32](&w[3])), w[4], w[5], int(as[int32](&w[6])), int(as[int64](&w[7])), w[8], int(as[int32](&w[9])), int(as[int64](&w[10])), w[11], w[12], int(as[int32](&w[13])), int(as[int64](&w[14])), int(as[int32](&w[15])))
+		}))
+	}},
+	{"cublasTSTgemvStridedBatched_64", func(c kit.Call, w *words) int {
+		return int(blas.Statuses.Of(func() {
+			blas.GemvStrided(c, kit.R16BF, as[cublas.CublasHandle_t](&w[0]), kit.Op(as[cublas.CublasOperation_t](&w[1])), int(as[int64](&w[2])), int(as[int64](&w[3])), w[4], w[5], int(as[int64](&w[6])), int(as[int64](&w[7])), w[8], int(as[int64](&w[9])), int(as[int64](&w[10])), w[11], w[12], int(as[int64](&w[13])), int(as[int64](&w[14])), int(as[int64](&w[15])))
 		}))
 	}},
 	{"cublasZaxpy_v2", func(c kit.Call, w *words) int {

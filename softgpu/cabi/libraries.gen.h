@@ -241,591 +241,611 @@ static word cublasGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS 
 static word cublasGetSmCountTarget(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 238, (word[]){a0, a1}); }
 static word cublasGetStream_v2(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 239, (word[]){a0, a1}); }
 static word cublasGetVersion_v2(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 240, (word[]){a0, a1}); }
-static word cublasHgemm(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 241, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cublasHgemmBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 242, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
-static word cublasHgemmBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 243, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
-static word cublasHgemmStridedBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15, word a16, word a17) { return enter(DRIVER_FUNCTIONS + 244, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15, a16, a17}); }
-static word cublasHgemmStridedBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15, word a16, word a17) { return enter(DRIVER_FUNCTIONS + 245, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15, a16, a17}); }
-static word cublasHgemm_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 246, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cublasIamaxEx(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 247, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cublasIamaxEx_64(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 248, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cublasIaminEx(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 249, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cublasIaminEx_64(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 250, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cublasIcamax_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 251, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasIcamax_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 252, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasIcamin_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 253, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasIcamin_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 254, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasIdamax_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 255, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasIdamax_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 256, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasIdamin_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 257, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasIdamin_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 258, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasIsamax_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 259, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasIsamax_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 260, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasIsamin_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 261, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasIsamin_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 262, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasIzamax_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 263, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasIzamax_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 264, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasIzamin_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 265, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasIzamin_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 266, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasLtCreate(word a0) { return enter(DRIVER_FUNCTIONS + 267, (word[]){a0}); }
-static word cublasLtDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 268, (word[]){a0}); }
-static word cublasLtGetCudartVersion(void) { return enter(DRIVER_FUNCTIONS + 269, 0); }
-static word cublasLtGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 270, (word[]){a0, a1}); }
-static word cublasLtGetVersion(void) { return enter(DRIVER_FUNCTIONS + 271, 0); }
-static word cublasLtMatmul(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 272, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
-static word cublasLtMatmulAlgoCheck(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 273, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasLtMatmulAlgoConfigGetAttribute(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 274, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasLtMatmulAlgoConfigSetAttribute(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 275, (word[]){a0, a1, a2, a3}); }
-static word cublasLtMatmulAlgoGetHeuristic(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 276, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasLtMatmulAlgoGetIds(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 277, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasLtMatmulAlgoInit(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 278, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cublasLtMatmulDescCreate(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 279, (word[]){a0, a1, a2}); }
-static word cublasLtMatmulDescDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 280, (word[]){a0}); }
-static word cublasLtMatmulDescGetAttribute(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 281, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasLtMatmulDescSetAttribute(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 282, (word[]){a0, a1, a2, a3}); }
-static word cublasLtMatmulPreferenceCreate(word a0) { return enter(DRIVER_FUNCTIONS + 283, (word[]){a0}); }
-static word cublasLtMatmulPreferenceDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 284, (word[]){a0}); }
-static word cublasLtMatmulPreferenceGetAttribute(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 285, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasLtMatmulPreferenceSetAttribute(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 286, (word[]){a0, a1, a2, a3}); }
-static word cublasLtMatrixLayoutCreate(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 287, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasLtMatrixLayoutDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 288, (word[]){a0}); }
-static word cublasLtMatrixLayoutGetAttribute(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 289, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasLtMatrixLayoutSetAttribute(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 290, (word[]){a0, a1, a2, a3}); }
-static word cublasLtMatrixTransform(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 291, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cublasLtMatrixTransformDescCreate(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 292, (word[]){a0, a1}); }
-static word cublasLtMatrixTransformDescDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 293, (word[]){a0}); }
-static word cublasLtMatrixTransformDescGetAttribute(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 294, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasLtMatrixTransformDescSetAttribute(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 295, (word[]){a0, a1, a2, a3}); }
-static word cublasNrm2Ex(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 296, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasNrm2Ex_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 297, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasRotEx(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 298, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cublasRotEx_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 299, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cublasSasum_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 300, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasSasum_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 301, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasSaxpy_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 302, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cublasSaxpy_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 303, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cublasScalEx(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 304, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasScalEx_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 305, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasScasum_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 306, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasScasum_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 307, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasScnrm2_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 308, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasScnrm2_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 309, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasScopy_v2(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 310, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cublasScopy_v2_64(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 311, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cublasSdgmm(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 312, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasSdgmm_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 313, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasSdot_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 314, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cublasSdot_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 315, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cublasSetAtomicsMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 316, (word[]){a0, a1}); }
-static word cublasSetMathMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 317, (word[]){a0, a1}); }
-static word cublasSetPointerMode_v2(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 318, (word[]){a0, a1}); }
-static word cublasSetSmCountTarget(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 319, (word[]){a0, a1}); }
-static word cublasSetStream_v2(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 320, (word[]){a0, a1}); }
-static word cublasSetWorkspace_v2(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 321, (word[]){a0, a1, a2}); }
-static word cublasSgbmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 322, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cublasSgbmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 323, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cublasSgeam(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 324, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasSgeam_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 325, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasSgemmBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 326, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
-static word cublasSgemmBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 327, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
-static word cublasSgemmEx(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15, word a16) { return enter(DRIVER_FUNCTIONS + 328, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15, a16}); }
-static word cublasSgemmEx_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15, word a16) { return enter(DRIVER_FUNCTIONS + 329, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15, a16}); }
-static word cublasSgemmGroupedBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 330, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
-static word cublasSgemmGroupedBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 331, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
-static word cublasSgemmStridedBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15, word a16, word a17) { return enter(DRIVER_FUNCTIONS + 332, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15, a16, a17}); }
-static word cublasSgemmStridedBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15, word a16, word a17) { return enter(DRIVER_FUNCTIONS + 333, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15, a16, a17}); }
-static word cublasSgemm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 334, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cublasSgemm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 335, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cublasSgemvBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 336, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasSgemvBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 337, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasSgemvStridedBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 338, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
-static word cublasSgemvStridedBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 339, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
-static word cublasSgemv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 340, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cublasSgemv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 341, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cublasSgeqrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 342, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasSger_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 343, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasSger_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 344, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasSgetrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 345, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cublasSgetriBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 346, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cublasSgetrsBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 347, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cublasSmatinvBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 348, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasSnrm2_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 349, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasSnrm2_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 350, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasSrot_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 351, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasSrot_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 352, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasSrotg_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 353, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasSrotm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 354, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cublasSrotm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 355, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cublasSrotmg_v2(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 356, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cublasSsbmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 357, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cublasSsbmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 358, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cublasSscal_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 359, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasSscal_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 360, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasSspmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 361, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasSspmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 362, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasSspr2_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 363, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cublasSspr2_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 364, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cublasSspr_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 365, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cublasSspr_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 366, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cublasSswap_v2(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 367, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cublasSswap_v2_64(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 368, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cublasSsymm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 369, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasSsymm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 370, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasSsymv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 371, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cublasSsymv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 372, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cublasSsyr2_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 373, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasSsyr2_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 374, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasSsyr2k_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 375, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasSsyr2k_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 376, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasSsyr_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 377, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasSsyr_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 378, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasSsyrk_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 379, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cublasSsyrk_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 380, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cublasSsyrkx(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 381, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasSsyrkx_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 382, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasStbmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 383, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasStbmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 384, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasStbsv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 385, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasStbsv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 386, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasStpmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 387, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasStpmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 388, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasStpsv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 389, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasStpsv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 390, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasStpttr(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 391, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cublasStrmm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 392, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cublasStrmm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 393, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cublasStrmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 394, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cublasStrmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 395, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cublasStrsmBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 396, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasStrsmBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 397, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasStrsm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 398, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cublasStrsm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 399, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cublasStrsv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 400, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cublasStrsv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 401, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cublasStrttp(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 402, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cublasSwapEx(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 403, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasSwapEx_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 404, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasZaxpy_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 405, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cublasZaxpy_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 406, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cublasZcopy_v2(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 407, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cublasZcopy_v2_64(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 408, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cublasZdgmm(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 409, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasZdgmm_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 410, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasZdotc_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 411, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cublasZdotc_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 412, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cublasZdotu_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 413, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cublasZdotu_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 414, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cublasZdrot_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 415, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasZdrot_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 416, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasZdscal_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 417, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasZdscal_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 418, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasZgbmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 419, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cublasZgbmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 420, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cublasZgeam(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 421, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasZgeam_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 422, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasZgemm3m(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 423, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cublasZgemm3m_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 424, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cublasZgemmBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 425, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
-static word cublasZgemmBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 426, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
-static word cublasZgemmStridedBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15, word a16, word a17) { return enter(DRIVER_FUNCTIONS + 427, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15, a16, a17}); }
-static word cublasZgemmStridedBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15, word a16, word a17) { return enter(DRIVER_FUNCTIONS + 428, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15, a16, a17}); }
-static word cublasZgemm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 429, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cublasZgemm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 430, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cublasZgemvBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 431, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasZgemvBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 432, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasZgemvStridedBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 433, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
-static word cublasZgemvStridedBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 434, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
-static word cublasZgemv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 435, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cublasZgemv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 436, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cublasZgeqrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 437, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasZgerc_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 438, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasZgerc_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 439, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasZgeru_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 440, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasZgeru_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 441, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasZgetrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 442, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cublasZgetriBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 443, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cublasZgetrsBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 444, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cublasZhbmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 445, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cublasZhbmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 446, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cublasZhemm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 447, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasZhemm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 448, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasZhemv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 449, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cublasZhemv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 450, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cublasZher2_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 451, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasZher2_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 452, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasZher2k_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 453, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasZher2k_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 454, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasZher_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 455, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasZher_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 456, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasZherk_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 457, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cublasZherk_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 458, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cublasZherkx(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 459, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasZherkx_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 460, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasZhpmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 461, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasZhpmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 462, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasZhpr2_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 463, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cublasZhpr2_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 464, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cublasZhpr_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 465, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cublasZhpr_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 466, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cublasZmatinvBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 467, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasZrot_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 468, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasZrot_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 469, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasZrotg_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 470, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasZscal_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 471, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasZscal_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 472, (word[]){a0, a1, a2, a3, a4}); }
-static word cublasZswap_v2(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 473, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cublasZswap_v2_64(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 474, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cublasZsymm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 475, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasZsymm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 476, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasZsymv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 477, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cublasZsymv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 478, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cublasZsyr2_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 479, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasZsyr2_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 480, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasZsyr2k_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 481, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasZsyr2k_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 482, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasZsyr_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 483, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasZsyr_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 484, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasZsyrk_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 485, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cublasZsyrk_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 486, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cublasZsyrkx(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 487, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasZsyrkx_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 488, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasZtbmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 489, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasZtbmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 490, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasZtbsv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 491, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasZtbsv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 492, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cublasZtpmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 493, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasZtpmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 494, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasZtpsv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 495, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasZtpsv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 496, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cublasZtpttr(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 497, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cublasZtrmm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 498, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cublasZtrmm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 499, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cublasZtrmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 500, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cublasZtrmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 501, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cublasZtrsmBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 502, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasZtrsmBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 503, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cublasZtrsm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 504, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cublasZtrsm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 505, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cublasZtrsv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 506, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cublasZtrsv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 507, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cublasZtrttp(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 508, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cudnnGetCudartVersion(void) { return enter(DRIVER_FUNCTIONS + 509, 0); }
-static word cudnnGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 510, (word[]){a0, a1}); }
-static word cudnnGetVersion(void) { return enter(DRIVER_FUNCTIONS + 511, 0); }
-static word cufftCreate(word a0) { return enter(DRIVER_FUNCTIONS + 512, (word[]){a0}); }
-static word cufftDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 513, (word[]){a0}); }
-static word cufftEstimate1d(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 514, (word[]){a0, a1, a2, a3}); }
-static word cufftEstimate2d(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 515, (word[]){a0, a1, a2, a3}); }
-static word cufftEstimate3d(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 516, (word[]){a0, a1, a2, a3, a4}); }
-static word cufftEstimateMany(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 517, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cufftExecC2C(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 518, (word[]){a0, a1, a2, a3}); }
-static word cufftExecC2R(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 519, (word[]){a0, a1, a2}); }
-static word cufftExecD2Z(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 520, (word[]){a0, a1, a2}); }
-static word cufftExecR2C(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 521, (word[]){a0, a1, a2}); }
-static word cufftExecZ2D(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 522, (word[]){a0, a1, a2}); }
-static word cufftExecZ2Z(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 523, (word[]){a0, a1, a2, a3}); }
-static word cufftGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 524, (word[]){a0, a1}); }
-static word cufftGetSize(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 525, (word[]){a0, a1}); }
-static word cufftGetSize1d(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 526, (word[]){a0, a1, a2, a3, a4}); }
-static word cufftGetSize2d(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 527, (word[]){a0, a1, a2, a3, a4}); }
-static word cufftGetSize3d(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 528, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cufftGetSizeMany(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 529, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cufftGetSizeMany64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 530, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cufftGetVersion(word a0) { return enter(DRIVER_FUNCTIONS + 531, (word[]){a0}); }
-static word cufftMakePlan1d(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 532, (word[]){a0, a1, a2, a3, a4}); }
-static word cufftMakePlan2d(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 533, (word[]){a0, a1, a2, a3, a4}); }
-static word cufftMakePlan3d(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 534, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cufftMakePlanMany(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 535, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cufftMakePlanMany64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 536, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cufftPlan1d(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 537, (word[]){a0, a1, a2, a3}); }
-static word cufftPlan2d(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 538, (word[]){a0, a1, a2, a3}); }
-static word cufftPlan3d(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 539, (word[]){a0, a1, a2, a3, a4}); }
-static word cufftPlanMany(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 540, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cufftSetAutoAllocation(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 541, (word[]){a0, a1}); }
-static word cufftSetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 542, (word[]){a0, a1}); }
-static word cufftSetWorkArea(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 543, (word[]){a0, a1}); }
-static word cufftXtExec(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 544, (word[]){a0, a1, a2, a3}); }
-static word cufftXtGetSizeMany(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 545, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cufftXtMakePlanMany(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 546, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word curandCreateGenerator(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 547, (word[]){a0, a1}); }
-static word curandCreateGeneratorHost(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 548, (word[]){a0, a1}); }
-static word curandDestroyGenerator(word a0) { return enter(DRIVER_FUNCTIONS + 549, (word[]){a0}); }
-static word curandGenerate(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 550, (word[]){a0, a1, a2}); }
-static word curandGenerateLogNormal(word a0, word a1, word a2, float a3, float a4) { return enter(DRIVER_FUNCTIONS + 551, (word[]){a0, a1, a2, BITS(float, a3), BITS(float, a4)}); }
-static word curandGenerateLogNormalDouble(word a0, word a1, word a2, double a3, double a4) { return enter(DRIVER_FUNCTIONS + 552, (word[]){a0, a1, a2, BITS(double, a3), BITS(double, a4)}); }
-static word curandGenerateLongLong(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 553, (word[]){a0, a1, a2}); }
-static word curandGenerateNormal(word a0, word a1, word a2, float a3, float a4) { return enter(DRIVER_FUNCTIONS + 554, (word[]){a0, a1, a2, BITS(float, a3), BITS(float, a4)}); }
-static word curandGenerateNormalDouble(word a0, word a1, word a2, double a3, double a4) { return enter(DRIVER_FUNCTIONS + 555, (word[]){a0, a1, a2, BITS(double, a3), BITS(double, a4)}); }
-static word curandGeneratePoisson(word a0, word a1, word a2, double a3) { return enter(DRIVER_FUNCTIONS + 556, (word[]){a0, a1, a2, BITS(double, a3)}); }
-static word curandGenerateSeeds(word a0) { return enter(DRIVER_FUNCTIONS + 557, (word[]){a0}); }
-static word curandGenerateUniform(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 558, (word[]){a0, a1, a2}); }
-static word curandGenerateUniformDouble(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 559, (word[]){a0, a1, a2}); }
-static word curandGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 560, (word[]){a0, a1}); }
-static word curandGetVersion(word a0) { return enter(DRIVER_FUNCTIONS + 561, (word[]){a0}); }
-static word curandSetGeneratorOffset(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 562, (word[]){a0, a1}); }
-static word curandSetGeneratorOrdering(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 563, (word[]){a0, a1}); }
-static word curandSetPseudoRandomGeneratorSeed(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 564, (word[]){a0, a1}); }
-static word curandSetQuasiRandomGeneratorDimensions(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 565, (word[]){a0, a1}); }
-static word curandSetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 566, (word[]){a0, a1}); }
-static word cusolverDnCgeqrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 567, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusolverDnCgeqrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 568, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverDnCgetrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 569, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverDnCgetrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 570, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverDnCgetrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 571, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusolverDnCpotrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 572, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverDnCpotrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 573, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusolverDnCpotrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 574, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverDnCpotri(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 575, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverDnCpotri_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 576, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverDnCpotrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 577, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusolverDnCpotrsBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 578, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusolverDnCreate(word a0) { return enter(DRIVER_FUNCTIONS + 579, (word[]){a0}); }
-static word cusolverDnCreateParams(word a0) { return enter(DRIVER_FUNCTIONS + 580, (word[]){a0}); }
-static word cusolverDnCungqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 581, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusolverDnCungqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 582, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverDnCunmqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 583, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cusolverDnCunmqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 584, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cusolverDnDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 585, (word[]){a0}); }
-static word cusolverDnDestroyParams(word a0) { return enter(DRIVER_FUNCTIONS + 586, (word[]){a0}); }
-static word cusolverDnDgeqrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 587, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusolverDnDgeqrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 588, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverDnDgetrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 589, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverDnDgetrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 590, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverDnDgetrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 591, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusolverDnDorgqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 592, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusolverDnDorgqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 593, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverDnDormqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 594, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cusolverDnDormqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 595, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cusolverDnDpotrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 596, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverDnDpotrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 597, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusolverDnDpotrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 598, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverDnDpotri(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 599, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverDnDpotri_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 600, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverDnDpotrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 601, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusolverDnDpotrsBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 602, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusolverDnGetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 603, (word[]){a0, a1}); }
-static word cusolverDnSetAdvOptions(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 604, (word[]){a0, a1, a2}); }
-static word cusolverDnSetDeterministicMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 605, (word[]){a0, a1}); }
-static word cusolverDnSetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 606, (word[]){a0, a1}); }
-static word cusolverDnSgeqrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 607, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusolverDnSgeqrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 608, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverDnSgetrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 609, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverDnSgetrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 610, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverDnSgetrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 611, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusolverDnSorgqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 612, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusolverDnSorgqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 613, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverDnSormqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 614, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cusolverDnSormqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 615, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cusolverDnSpotrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 616, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverDnSpotrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 617, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusolverDnSpotrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 618, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverDnSpotri(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 619, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverDnSpotri_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 620, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverDnSpotrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 621, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusolverDnSpotrsBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 622, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusolverDnXgeqrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 623, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
-static word cusolverDnXgeqrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 624, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cusolverDnXgetrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 625, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cusolverDnXgetrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 626, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusolverDnXgetrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 627, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cusolverDnXpotrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 628, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cusolverDnXpotrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 629, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusolverDnXpotrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 630, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cusolverDnZgeqrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 631, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusolverDnZgeqrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 632, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverDnZgetrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 633, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverDnZgetrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 634, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverDnZgetrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 635, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusolverDnZpotrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 636, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverDnZpotrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 637, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusolverDnZpotrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 638, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverDnZpotri(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 639, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverDnZpotri_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 640, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverDnZpotrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 641, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusolverDnZpotrsBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 642, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusolverDnZungqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 643, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusolverDnZungqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 644, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverDnZunmqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 645, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
-static word cusolverDnZunmqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 646, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
-static word cusolverGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 647, (word[]){a0, a1}); }
-static word cusolverGetVersion(word a0) { return enter(DRIVER_FUNCTIONS + 648, (word[]){a0}); }
-static word cusolverRfAnalyze(word a0) { return enter(DRIVER_FUNCTIONS + 649, (word[]){a0}); }
-static word cusolverRfCreate(word a0) { return enter(DRIVER_FUNCTIONS + 650, (word[]){a0}); }
-static word cusolverRfDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 651, (word[]){a0}); }
-static word cusolverRfRefactor(word a0) { return enter(DRIVER_FUNCTIONS + 652, (word[]){a0}); }
-static word cusolverRfResetValues(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 653, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverRfSetAlgs(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 654, (word[]){a0, a1, a2}); }
-static word cusolverRfSetMatrixFormat(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 655, (word[]){a0, a1, a2}); }
-static word cusolverRfSetNumericProperties(word a0, double a1, double a2) { return enter(DRIVER_FUNCTIONS + 656, (word[]){a0, BITS(double, a1), BITS(double, a2)}); }
-static word cusolverRfSetResetValuesFastMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 657, (word[]){a0, a1}); }
-static word cusolverRfSetupDevice(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 658, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
-static word cusolverRfSetupHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 659, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
-static word cusolverRfSolve(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 660, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverSpCcsrlsvchol(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 661, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
-static word cusolverSpCcsrlsvcholHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 662, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
-static word cusolverSpCcsrlsvluHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 663, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
-static word cusolverSpCcsrlsvqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 664, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
-static word cusolverSpCcsrlsvqrHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 665, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
-static word cusolverSpCreate(word a0) { return enter(DRIVER_FUNCTIONS + 666, (word[]){a0}); }
-static word cusolverSpCreateCsrcholInfo(word a0) { return enter(DRIVER_FUNCTIONS + 667, (word[]){a0}); }
-static word cusolverSpCreateCsrcholInfoHost(word a0) { return enter(DRIVER_FUNCTIONS + 668, (word[]){a0}); }
-static word cusolverSpCreateCsrluInfoHost(word a0) { return enter(DRIVER_FUNCTIONS + 669, (word[]){a0}); }
-static word cusolverSpCreateCsrqrInfo(word a0) { return enter(DRIVER_FUNCTIONS + 670, (word[]){a0}); }
-static word cusolverSpCreateCsrqrInfoHost(word a0) { return enter(DRIVER_FUNCTIONS + 671, (word[]){a0}); }
-static word cusolverSpDcsrcholBufferInfo(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 672, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusolverSpDcsrcholBufferInfoHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 673, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusolverSpDcsrcholFactor(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 674, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusolverSpDcsrcholFactorHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 675, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusolverSpDcsrcholSolve(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 676, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverSpDcsrcholSolveHost(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 677, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverSpDcsrcholZeroPivot(word a0, word a1, double a2, word a3) { return enter(DRIVER_FUNCTIONS + 678, (word[]){a0, a1, BITS(double, a2), a3}); }
-static word cusolverSpDcsrcholZeroPivotHost(word a0, word a1, double a2, word a3) { return enter(DRIVER_FUNCTIONS + 679, (word[]){a0, a1, BITS(double, a2), a3}); }
-static word cusolverSpDcsrlsvchol(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 680, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
-static word cusolverSpDcsrlsvcholHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 681, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
-static word cusolverSpDcsrlsvluHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 682, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
-static word cusolverSpDcsrlsvqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 683, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
-static word cusolverSpDcsrlsvqrHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 684, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
-static word cusolverSpDcsrluBufferInfoHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 685, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusolverSpDcsrluExtractHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 686, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
-static word cusolverSpDcsrluFactorHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9) { return enter(DRIVER_FUNCTIONS + 687, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9}); }
-static word cusolverSpDcsrluSolveHost(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 688, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusolverSpDcsrluZeroPivotHost(word a0, word a1, double a2, word a3) { return enter(DRIVER_FUNCTIONS + 689, (word[]){a0, a1, BITS(double, a2), a3}); }
-static word cusolverSpDcsrqrBufferInfo(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 690, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusolverSpDcsrqrBufferInfoHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 691, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusolverSpDcsrqrFactor(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 692, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverSpDcsrqrFactorHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 693, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverSpDcsrqrSetup(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9) { return enter(DRIVER_FUNCTIONS + 694, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9}); }
-static word cusolverSpDcsrqrSetupHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9) { return enter(DRIVER_FUNCTIONS + 695, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9}); }
-static word cusolverSpDcsrqrSolve(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 696, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusolverSpDcsrqrSolveHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 697, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusolverSpDcsrqrZeroPivot(word a0, word a1, double a2, word a3) { return enter(DRIVER_FUNCTIONS + 698, (word[]){a0, a1, BITS(double, a2), a3}); }
-static word cusolverSpDcsrqrZeroPivotHost(word a0, word a1, double a2, word a3) { return enter(DRIVER_FUNCTIONS + 699, (word[]){a0, a1, BITS(double, a2), a3}); }
-static word cusolverSpDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 700, (word[]){a0}); }
-static word cusolverSpDestroyCsrcholInfo(word a0) { return enter(DRIVER_FUNCTIONS + 701, (word[]){a0}); }
-static word cusolverSpDestroyCsrcholInfoHost(word a0) { return enter(DRIVER_FUNCTIONS + 702, (word[]){a0}); }
-static word cusolverSpDestroyCsrluInfoHost(word a0) { return enter(DRIVER_FUNCTIONS + 703, (word[]){a0}); }
-static word cusolverSpDestroyCsrqrInfo(word a0) { return enter(DRIVER_FUNCTIONS + 704, (word[]){a0}); }
-static word cusolverSpDestroyCsrqrInfoHost(word a0) { return enter(DRIVER_FUNCTIONS + 705, (word[]){a0}); }
-static word cusolverSpGetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 706, (word[]){a0, a1}); }
-static word cusolverSpScsrlsvchol(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 707, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
-static word cusolverSpScsrlsvcholHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 708, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
-static word cusolverSpScsrlsvluHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 709, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
-static word cusolverSpScsrlsvqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 710, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
-static word cusolverSpScsrlsvqrHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 711, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
-static word cusolverSpSetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 712, (word[]){a0, a1}); }
-static word cusolverSpXcsrcholAnalysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 713, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusolverSpXcsrcholAnalysisHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 714, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusolverSpXcsrissymHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 715, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverSpXcsrluAnalysisHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 716, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusolverSpXcsrluNnzHost(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 717, (word[]){a0, a1, a2, a3}); }
-static word cusolverSpXcsrpermHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 718, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusolverSpXcsrperm_bufferSizeHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 719, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusolverSpXcsrqrAnalysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 720, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverSpXcsrqrAnalysisHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 721, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusolverSpXcsrsymrcmHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 722, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusolverSpZcsrlsvchol(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 723, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
-static word cusolverSpZcsrlsvcholHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 724, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
-static word cusolverSpZcsrlsvluHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 725, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
-static word cusolverSpZcsrlsvqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 726, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
-static word cusolverSpZcsrlsvqrHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 727, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
-static word cusparseCcsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 728, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseCcsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 729, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseCcsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 730, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseCnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 731, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseCooSetPointers(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 732, (word[]){a0, a1, a2, a3}); }
-static word cusparseCooSetStridedBatch(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 733, (word[]){a0, a1, a2}); }
-static word cusparseCreate(word a0) { return enter(DRIVER_FUNCTIONS + 734, (word[]){a0}); }
-static word cusparseCreateConstCoo(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 735, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseCreateConstCsc(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 736, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusparseCreateConstCsr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 737, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusparseCreateConstDnMat(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 738, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusparseCreateConstDnVec(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 739, (word[]){a0, a1, a2, a3}); }
-static word cusparseCreateConstSpVec(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 740, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusparseCreateCoo(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 741, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseCreateCsc(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 742, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusparseCreateCsr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 743, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusparseCreateCsrilu02Info(word a0) { return enter(DRIVER_FUNCTIONS + 744, (word[]){a0}); }
-static word cusparseCreateDnMat(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 745, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusparseCreateDnVec(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 746, (word[]){a0, a1, a2, a3}); }
-static word cusparseCreateIdentityPermutation(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 747, (word[]){a0, a1, a2}); }
-static word cusparseCreateMatDescr(word a0) { return enter(DRIVER_FUNCTIONS + 748, (word[]){a0}); }
-static word cusparseCreateSpVec(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 749, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusparseCscSetPointers(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 750, (word[]){a0, a1, a2, a3}); }
-static word cusparseCsr2cscEx2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 751, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
-static word cusparseCsr2cscEx2_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 752, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
-static word cusparseCsrSetPointers(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 753, (word[]){a0, a1, a2, a3}); }
-static word cusparseCsrSetStridedBatch(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 754, (word[]){a0, a1, a2, a3}); }
-static word cusparseDcsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 755, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseDcsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 756, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseDcsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 757, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseDenseToSparse_analysis(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 758, (word[]){a0, a1, a2, a3, a4}); }
-static word cusparseDenseToSparse_bufferSize(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 759, (word[]){a0, a1, a2, a3, a4}); }
-static word cusparseDenseToSparse_convert(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 760, (word[]){a0, a1, a2, a3, a4}); }
-static word cusparseDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 761, (word[]){a0}); }
-static word cusparseDestroyCsrilu02Info(word a0) { return enter(DRIVER_FUNCTIONS + 762, (word[]){a0}); }
-static word cusparseDestroyDnMat(word a0) { return enter(DRIVER_FUNCTIONS + 763, (word[]){a0}); }
-static word cusparseDestroyDnVec(word a0) { return enter(DRIVER_FUNCTIONS + 764, (word[]){a0}); }
-static word cusparseDestroyMatDescr(word a0) { return enter(DRIVER_FUNCTIONS + 765, (word[]){a0}); }
-static word cusparseDestroySpMat(word a0) { return enter(DRIVER_FUNCTIONS + 766, (word[]){a0}); }
-static word cusparseDestroySpVec(word a0) { return enter(DRIVER_FUNCTIONS + 767, (word[]){a0}); }
-static word cusparseDnMatSetStridedBatch(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 768, (word[]){a0, a1, a2}); }
-static word cusparseDnMatSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 769, (word[]){a0, a1}); }
-static word cusparseDnVecSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 770, (word[]){a0, a1}); }
-static word cusparseDnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 771, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseGather(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 772, (word[]){a0, a1, a2}); }
-static word cusparseGetPointerMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 773, (word[]){a0, a1}); }
-static word cusparseGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 774, (word[]){a0, a1}); }
-static word cusparseGetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 775, (word[]){a0, a1}); }
-static word cusparseGetVersion(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 776, (word[]){a0, a1}); }
-static word cusparseScatter(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 777, (word[]){a0, a1, a2}); }
-static word cusparseScsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 778, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseScsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 779, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseScsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 780, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseSetMatDiagType(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 781, (word[]){a0, a1}); }
-static word cusparseSetMatFillMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 782, (word[]){a0, a1}); }
-static word cusparseSetMatIndexBase(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 783, (word[]){a0, a1}); }
-static word cusparseSetMatType(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 784, (word[]){a0, a1}); }
-static word cusparseSetPointerMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 785, (word[]){a0, a1}); }
-static word cusparseSetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 786, (word[]){a0, a1}); }
-static word cusparseSnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 787, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseSpMM(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 788, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusparseSpMM_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 789, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusparseSpMM_preprocess(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 790, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusparseSpMV(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 791, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseSpMV_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 792, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseSpMV_preprocess(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 793, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseSpMatGetSize(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 794, (word[]){a0, a1, a2, a3}); }
-static word cusparseSpMatSetAttribute(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 795, (word[]){a0, a1, a2, a3}); }
-static word cusparseSpMatSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 796, (word[]){a0, a1}); }
-static word cusparseSpSM_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 797, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusparseSpSM_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 798, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
-static word cusparseSpSM_createDescr(word a0) { return enter(DRIVER_FUNCTIONS + 799, (word[]){a0}); }
-static word cusparseSpSM_destroyDescr(word a0) { return enter(DRIVER_FUNCTIONS + 800, (word[]){a0}); }
-static word cusparseSpSM_solve(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 801, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseSpSV_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 802, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseSpSV_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 803, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseSpSV_createDescr(word a0) { return enter(DRIVER_FUNCTIONS + 804, (word[]){a0}); }
-static word cusparseSpSV_destroyDescr(word a0) { return enter(DRIVER_FUNCTIONS + 805, (word[]){a0}); }
-static word cusparseSpSV_solve(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 806, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseSpVV(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 807, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusparseSpVV_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 808, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusparseSpVecSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 809, (word[]){a0, a1}); }
-static word cusparseSparseToDense(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 810, (word[]){a0, a1, a2, a3, a4}); }
-static word cusparseSparseToDense_bufferSize(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 811, (word[]){a0, a1, a2, a3, a4}); }
-static word cusparseXcoo2csr(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 812, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusparseXcoosortByColumn(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 813, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusparseXcoosortByRow(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 814, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
-static word cusparseXcoosort_bufferSizeExt(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 815, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusparseXcscsort(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 816, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseXcscsort_bufferSizeExt(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 817, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusparseXcsr2coo(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 818, (word[]){a0, a1, a2, a3, a4, a5}); }
-static word cusparseXcsrilu02_zeroPivot(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 819, (word[]){a0, a1, a2}); }
-static word cusparseXcsrsort(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 820, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseXcsrsort_bufferSizeExt(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 821, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
-static word cusparseZcsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 822, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseZcsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 823, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
-static word cusparseZcsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 824, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
-static word cusparseZnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 825, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cublasHSHgemvBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 241, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasHSHgemvBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 242, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasHSHgemvStridedBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 243, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cublasHSHgemvStridedBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 244, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cublasHSSgemvBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 245, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasHSSgemvBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 246, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasHSSgemvStridedBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 247, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cublasHSSgemvStridedBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 248, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cublasHgemm(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 249, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cublasHgemmBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 250, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
+static word cublasHgemmBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 251, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
+static word cublasHgemmStridedBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15, word a16, word a17) { return enter(DRIVER_FUNCTIONS + 252, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15, a16, a17}); }
+static word cublasHgemmStridedBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15, word a16, word a17) { return enter(DRIVER_FUNCTIONS + 253, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15, a16, a17}); }
+static word cublasHgemm_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 254, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cublasIamaxEx(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 255, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cublasIamaxEx_64(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 256, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cublasIaminEx(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 257, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cublasIaminEx_64(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 258, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cublasIcamax_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 259, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasIcamax_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 260, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasIcamin_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 261, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasIcamin_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 262, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasIdamax_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 263, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasIdamax_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 264, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasIdamin_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 265, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasIdamin_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 266, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasIsamax_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 267, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasIsamax_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 268, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasIsamin_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 269, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasIsamin_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 270, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasIzamax_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 271, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasIzamax_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 272, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasIzamin_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 273, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasIzamin_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 274, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasLtCreate(word a0) { return enter(DRIVER_FUNCTIONS + 275, (word[]){a0}); }
+static word cublasLtDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 276, (word[]){a0}); }
+static word cublasLtGetCudartVersion(void) { return enter(DRIVER_FUNCTIONS + 277, 0); }
+static word cublasLtGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 278, (word[]){a0, a1}); }
+static word cublasLtGetVersion(void) { return enter(DRIVER_FUNCTIONS + 279, 0); }
+static word cublasLtMatmul(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 280, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cublasLtMatmulAlgoCheck(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 281, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasLtMatmulAlgoConfigGetAttribute(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 282, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasLtMatmulAlgoConfigSetAttribute(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 283, (word[]){a0, a1, a2, a3}); }
+static word cublasLtMatmulAlgoGetHeuristic(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 284, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasLtMatmulAlgoGetIds(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 285, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasLtMatmulAlgoInit(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 286, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cublasLtMatmulDescCreate(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 287, (word[]){a0, a1, a2}); }
+static word cublasLtMatmulDescDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 288, (word[]){a0}); }
+static word cublasLtMatmulDescGetAttribute(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 289, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasLtMatmulDescSetAttribute(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 290, (word[]){a0, a1, a2, a3}); }
+static word cublasLtMatmulPreferenceCreate(word a0) { return enter(DRIVER_FUNCTIONS + 291, (word[]){a0}); }
+static word cublasLtMatmulPreferenceDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 292, (word[]){a0}); }
+static word cublasLtMatmulPreferenceGetAttribute(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 293, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasLtMatmulPreferenceSetAttribute(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 294, (word[]){a0, a1, a2, a3}); }
+static word cublasLtMatrixLayoutCreate(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 295, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasLtMatrixLayoutDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 296, (word[]){a0}); }
+static word cublasLtMatrixLayoutGetAttribute(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 297, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasLtMatrixLayoutSetAttribute(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 298, (word[]){a0, a1, a2, a3}); }
+static word cublasLtMatrixTransform(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 299, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cublasLtMatrixTransformDescCreate(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 300, (word[]){a0, a1}); }
+static word cublasLtMatrixTransformDescDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 301, (word[]){a0}); }
+static word cublasLtMatrixTransformDescGetAttribute(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 302, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasLtMatrixTransformDescSetAttribute(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 303, (word[]){a0, a1, a2, a3}); }
+static word cublasNrm2Ex(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 304, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasNrm2Ex_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 305, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasRotEx(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 306, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cublasRotEx_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 307, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cublasRotgEx(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 308, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasRotmEx(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 309, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cublasRotmEx_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 310, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cublasRotmgEx(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 311, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cublasSasum_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 312, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasSasum_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 313, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasSaxpy_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 314, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cublasSaxpy_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 315, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cublasScalEx(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 316, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasScalEx_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 317, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasScasum_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 318, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasScasum_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 319, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasScnrm2_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 320, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasScnrm2_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 321, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasScopy_v2(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 322, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cublasScopy_v2_64(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 323, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cublasSdgmm(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 324, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasSdgmm_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 325, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasSdot_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 326, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cublasSdot_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 327, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cublasSetAtomicsMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 328, (word[]){a0, a1}); }
+static word cublasSetMathMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 329, (word[]){a0, a1}); }
+static word cublasSetPointerMode_v2(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 330, (word[]){a0, a1}); }
+static word cublasSetSmCountTarget(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 331, (word[]){a0, a1}); }
+static word cublasSetStream_v2(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 332, (word[]){a0, a1}); }
+static word cublasSetWorkspace_v2(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 333, (word[]){a0, a1, a2}); }
+static word cublasSgbmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 334, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cublasSgbmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 335, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cublasSgeam(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 336, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasSgeam_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 337, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasSgemmBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 338, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
+static word cublasSgemmBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 339, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
+static word cublasSgemmEx(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15, word a16) { return enter(DRIVER_FUNCTIONS + 340, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15, a16}); }
+static word cublasSgemmEx_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15, word a16) { return enter(DRIVER_FUNCTIONS + 341, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15, a16}); }
+static word cublasSgemmGroupedBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 342, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cublasSgemmGroupedBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 343, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cublasSgemmStridedBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15, word a16, word a17) { return enter(DRIVER_FUNCTIONS + 344, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15, a16, a17}); }
+static word cublasSgemmStridedBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15, word a16, word a17) { return enter(DRIVER_FUNCTIONS + 345, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15, a16, a17}); }
+static word cublasSgemm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 346, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cublasSgemm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 347, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cublasSgemvBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 348, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasSgemvBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 349, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasSgemvStridedBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 350, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cublasSgemvStridedBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 351, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cublasSgemv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 352, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cublasSgemv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 353, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cublasSgeqrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 354, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasSger_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 355, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasSger_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 356, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasSgetrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 357, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cublasSgetriBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 358, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cublasSgetrsBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 359, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cublasSmatinvBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 360, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasSnrm2_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 361, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasSnrm2_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 362, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasSrot_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 363, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasSrot_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 364, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasSrotg_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 365, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasSrotm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 366, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cublasSrotm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 367, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cublasSrotmg_v2(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 368, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cublasSsbmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 369, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cublasSsbmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 370, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cublasSscal_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 371, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasSscal_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 372, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasSspmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 373, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasSspmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 374, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasSspr2_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 375, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cublasSspr2_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 376, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cublasSspr_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 377, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cublasSspr_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 378, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cublasSswap_v2(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 379, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cublasSswap_v2_64(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 380, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cublasSsymm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 381, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasSsymm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 382, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasSsymv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 383, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cublasSsymv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 384, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cublasSsyr2_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 385, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasSsyr2_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 386, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasSsyr2k_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 387, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasSsyr2k_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 388, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasSsyr_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 389, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasSsyr_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 390, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasSsyrk_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 391, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cublasSsyrk_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 392, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cublasSsyrkx(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 393, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasSsyrkx_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 394, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasStbmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 395, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasStbmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 396, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasStbsv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 397, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasStbsv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 398, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasStpmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 399, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasStpmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 400, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasStpsv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 401, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasStpsv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 402, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasStpttr(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 403, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cublasStrmm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 404, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cublasStrmm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 405, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cublasStrmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 406, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cublasStrmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 407, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cublasStrsmBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 408, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasStrsmBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 409, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasStrsm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 410, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cublasStrsm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 411, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cublasStrsv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 412, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cublasStrsv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 413, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cublasStrttp(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 414, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cublasSwapEx(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 415, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasSwapEx_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 416, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasTSSgemvBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 417, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasTSSgemvBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 418, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasTSSgemvStridedBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 419, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cublasTSSgemvStridedBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 420, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cublasTSTgemvBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 421, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasTSTgemvBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 422, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasTSTgemvStridedBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 423, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cublasTSTgemvStridedBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 424, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cublasZaxpy_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 425, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cublasZaxpy_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 426, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cublasZcopy_v2(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 427, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cublasZcopy_v2_64(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 428, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cublasZdgmm(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 429, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasZdgmm_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 430, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasZdotc_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 431, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cublasZdotc_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 432, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cublasZdotu_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 433, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cublasZdotu_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 434, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cublasZdrot_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 435, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasZdrot_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 436, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasZdscal_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 437, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasZdscal_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 438, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasZgbmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 439, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cublasZgbmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 440, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cublasZgeam(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 441, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasZgeam_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 442, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasZgemm3m(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 443, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cublasZgemm3m_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 444, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cublasZgemmBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 445, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
+static word cublasZgemmBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 446, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
+static word cublasZgemmStridedBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15, word a16, word a17) { return enter(DRIVER_FUNCTIONS + 447, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15, a16, a17}); }
+static word cublasZgemmStridedBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15, word a16, word a17) { return enter(DRIVER_FUNCTIONS + 448, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15, a16, a17}); }
+static word cublasZgemm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 449, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cublasZgemm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 450, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cublasZgemvBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 451, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasZgemvBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 452, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasZgemvStridedBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 453, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cublasZgemvStridedBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 454, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cublasZgemv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 455, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cublasZgemv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 456, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cublasZgeqrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 457, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasZgerc_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 458, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasZgerc_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 459, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasZgeru_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 460, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasZgeru_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 461, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasZgetrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 462, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cublasZgetriBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 463, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cublasZgetrsBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 464, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cublasZhbmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 465, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cublasZhbmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 466, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cublasZhemm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 467, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasZhemm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 468, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasZhemv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 469, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cublasZhemv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 470, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cublasZher2_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 471, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasZher2_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 472, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasZher2k_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 473, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasZher2k_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 474, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasZher_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 475, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasZher_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 476, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasZherk_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 477, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cublasZherk_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 478, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cublasZherkx(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 479, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasZherkx_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 480, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasZhpmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 481, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasZhpmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 482, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasZhpr2_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 483, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cublasZhpr2_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 484, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cublasZhpr_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 485, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cublasZhpr_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 486, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cublasZmatinvBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 487, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasZrot_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 488, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasZrot_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 489, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasZrotg_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 490, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasZscal_v2(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 491, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasZscal_v2_64(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 492, (word[]){a0, a1, a2, a3, a4}); }
+static word cublasZswap_v2(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 493, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cublasZswap_v2_64(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 494, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cublasZsymm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 495, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasZsymm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 496, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasZsymv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 497, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cublasZsymv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 498, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cublasZsyr2_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 499, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasZsyr2_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 500, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasZsyr2k_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 501, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasZsyr2k_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 502, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasZsyr_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 503, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasZsyr_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 504, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasZsyrk_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 505, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cublasZsyrk_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 506, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cublasZsyrkx(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 507, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasZsyrkx_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 508, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasZtbmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 509, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasZtbmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 510, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasZtbsv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 511, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasZtbsv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 512, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cublasZtpmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 513, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasZtpmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 514, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasZtpsv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 515, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasZtpsv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 516, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cublasZtpttr(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 517, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cublasZtrmm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 518, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cublasZtrmm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 519, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cublasZtrmv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 520, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cublasZtrmv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 521, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cublasZtrsmBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 522, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasZtrsmBatched_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 523, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cublasZtrsm_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 524, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cublasZtrsm_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 525, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cublasZtrsv_v2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 526, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cublasZtrsv_v2_64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 527, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cublasZtrttp(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 528, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cudnnGetCudartVersion(void) { return enter(DRIVER_FUNCTIONS + 529, 0); }
+static word cudnnGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 530, (word[]){a0, a1}); }
+static word cudnnGetVersion(void) { return enter(DRIVER_FUNCTIONS + 531, 0); }
+static word cufftCreate(word a0) { return enter(DRIVER_FUNCTIONS + 532, (word[]){a0}); }
+static word cufftDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 533, (word[]){a0}); }
+static word cufftEstimate1d(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 534, (word[]){a0, a1, a2, a3}); }
+static word cufftEstimate2d(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 535, (word[]){a0, a1, a2, a3}); }
+static word cufftEstimate3d(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 536, (word[]){a0, a1, a2, a3, a4}); }
+static word cufftEstimateMany(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 537, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cufftExecC2C(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 538, (word[]){a0, a1, a2, a3}); }
+static word cufftExecC2R(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 539, (word[]){a0, a1, a2}); }
+static word cufftExecD2Z(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 540, (word[]){a0, a1, a2}); }
+static word cufftExecR2C(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 541, (word[]){a0, a1, a2}); }
+static word cufftExecZ2D(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 542, (word[]){a0, a1, a2}); }
+static word cufftExecZ2Z(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 543, (word[]){a0, a1, a2, a3}); }
+static word cufftGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 544, (word[]){a0, a1}); }
+static word cufftGetSize(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 545, (word[]){a0, a1}); }
+static word cufftGetSize1d(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 546, (word[]){a0, a1, a2, a3, a4}); }
+static word cufftGetSize2d(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 547, (word[]){a0, a1, a2, a3, a4}); }
+static word cufftGetSize3d(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 548, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cufftGetSizeMany(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 549, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cufftGetSizeMany64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 550, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cufftGetVersion(word a0) { return enter(DRIVER_FUNCTIONS + 551, (word[]){a0}); }
+static word cufftMakePlan1d(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 552, (word[]){a0, a1, a2, a3, a4}); }
+static word cufftMakePlan2d(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 553, (word[]){a0, a1, a2, a3, a4}); }
+static word cufftMakePlan3d(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 554, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cufftMakePlanMany(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 555, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cufftMakePlanMany64(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 556, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cufftPlan1d(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 557, (word[]){a0, a1, a2, a3}); }
+static word cufftPlan2d(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 558, (word[]){a0, a1, a2, a3}); }
+static word cufftPlan3d(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 559, (word[]){a0, a1, a2, a3, a4}); }
+static word cufftPlanMany(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 560, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cufftSetAutoAllocation(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 561, (word[]){a0, a1}); }
+static word cufftSetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 562, (word[]){a0, a1}); }
+static word cufftSetWorkArea(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 563, (word[]){a0, a1}); }
+static word cufftXtExec(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 564, (word[]){a0, a1, a2, a3}); }
+static word cufftXtGetSizeMany(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 565, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cufftXtMakePlanMany(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 566, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word curandCreateGenerator(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 567, (word[]){a0, a1}); }
+static word curandCreateGeneratorHost(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 568, (word[]){a0, a1}); }
+static word curandDestroyGenerator(word a0) { return enter(DRIVER_FUNCTIONS + 569, (word[]){a0}); }
+static word curandGenerate(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 570, (word[]){a0, a1, a2}); }
+static word curandGenerateLogNormal(word a0, word a1, word a2, float a3, float a4) { return enter(DRIVER_FUNCTIONS + 571, (word[]){a0, a1, a2, BITS(float, a3), BITS(float, a4)}); }
+static word curandGenerateLogNormalDouble(word a0, word a1, word a2, double a3, double a4) { return enter(DRIVER_FUNCTIONS + 572, (word[]){a0, a1, a2, BITS(double, a3), BITS(double, a4)}); }
+static word curandGenerateLongLong(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 573, (word[]){a0, a1, a2}); }
+static word curandGenerateNormal(word a0, word a1, word a2, float a3, float a4) { return enter(DRIVER_FUNCTIONS + 574, (word[]){a0, a1, a2, BITS(float, a3), BITS(float, a4)}); }
+static word curandGenerateNormalDouble(word a0, word a1, word a2, double a3, double a4) { return enter(DRIVER_FUNCTIONS + 575, (word[]){a0, a1, a2, BITS(double, a3), BITS(double, a4)}); }
+static word curandGeneratePoisson(word a0, word a1, word a2, double a3) { return enter(DRIVER_FUNCTIONS + 576, (word[]){a0, a1, a2, BITS(double, a3)}); }
+static word curandGenerateSeeds(word a0) { return enter(DRIVER_FUNCTIONS + 577, (word[]){a0}); }
+static word curandGenerateUniform(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 578, (word[]){a0, a1, a2}); }
+static word curandGenerateUniformDouble(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 579, (word[]){a0, a1, a2}); }
+static word curandGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 580, (word[]){a0, a1}); }
+static word curandGetVersion(word a0) { return enter(DRIVER_FUNCTIONS + 581, (word[]){a0}); }
+static word curandSetGeneratorOffset(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 582, (word[]){a0, a1}); }
+static word curandSetGeneratorOrdering(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 583, (word[]){a0, a1}); }
+static word curandSetPseudoRandomGeneratorSeed(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 584, (word[]){a0, a1}); }
+static word curandSetQuasiRandomGeneratorDimensions(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 585, (word[]){a0, a1}); }
+static word curandSetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 586, (word[]){a0, a1}); }
+static word cusolverDnCgeqrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 587, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverDnCgeqrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 588, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnCgetrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 589, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnCgetrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 590, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnCgetrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 591, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnCpotrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 592, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnCpotrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 593, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverDnCpotrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 594, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnCpotri(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 595, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnCpotri_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 596, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnCpotrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 597, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverDnCpotrsBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 598, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnCreate(word a0) { return enter(DRIVER_FUNCTIONS + 599, (word[]){a0}); }
+static word cusolverDnCreateParams(word a0) { return enter(DRIVER_FUNCTIONS + 600, (word[]){a0}); }
+static word cusolverDnCungqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 601, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnCungqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 602, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnCunmqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 603, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cusolverDnCunmqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 604, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cusolverDnDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 605, (word[]){a0}); }
+static word cusolverDnDestroyParams(word a0) { return enter(DRIVER_FUNCTIONS + 606, (word[]){a0}); }
+static word cusolverDnDgeqrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 607, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverDnDgeqrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 608, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnDgetrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 609, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnDgetrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 610, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnDgetrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 611, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnDorgqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 612, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnDorgqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 613, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnDormqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 614, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cusolverDnDormqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 615, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cusolverDnDpotrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 616, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnDpotrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 617, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverDnDpotrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 618, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnDpotri(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 619, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnDpotri_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 620, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnDpotrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 621, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverDnDpotrsBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 622, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnGetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 623, (word[]){a0, a1}); }
+static word cusolverDnSetAdvOptions(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 624, (word[]){a0, a1, a2}); }
+static word cusolverDnSetDeterministicMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 625, (word[]){a0, a1}); }
+static word cusolverDnSetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 626, (word[]){a0, a1}); }
+static word cusolverDnSgeqrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 627, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverDnSgeqrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 628, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnSgetrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 629, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnSgetrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 630, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnSgetrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 631, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnSorgqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 632, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnSorgqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 633, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnSormqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 634, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cusolverDnSormqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 635, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cusolverDnSpotrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 636, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnSpotrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 637, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverDnSpotrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 638, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnSpotri(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 639, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnSpotri_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 640, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnSpotrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 641, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverDnSpotrsBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 642, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnXgeqrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 643, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
+static word cusolverDnXgeqrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 644, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cusolverDnXgetrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 645, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cusolverDnXgetrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 646, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnXgetrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 647, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cusolverDnXpotrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 648, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cusolverDnXpotrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 649, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnXpotrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 650, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cusolverDnZgeqrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 651, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverDnZgeqrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 652, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnZgetrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 653, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnZgetrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 654, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnZgetrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 655, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnZpotrf(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 656, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnZpotrfBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 657, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverDnZpotrf_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 658, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnZpotri(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 659, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnZpotri_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 660, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverDnZpotrs(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 661, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverDnZpotrsBatched(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 662, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnZungqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 663, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverDnZungqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 664, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverDnZunmqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13) { return enter(DRIVER_FUNCTIONS + 665, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13}); }
+static word cusolverDnZunmqr_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 666, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11}); }
+static word cusolverGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 667, (word[]){a0, a1}); }
+static word cusolverGetVersion(word a0) { return enter(DRIVER_FUNCTIONS + 668, (word[]){a0}); }
+static word cusolverRfAnalyze(word a0) { return enter(DRIVER_FUNCTIONS + 669, (word[]){a0}); }
+static word cusolverRfCreate(word a0) { return enter(DRIVER_FUNCTIONS + 670, (word[]){a0}); }
+static word cusolverRfDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 671, (word[]){a0}); }
+static word cusolverRfRefactor(word a0) { return enter(DRIVER_FUNCTIONS + 672, (word[]){a0}); }
+static word cusolverRfResetValues(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 673, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverRfSetAlgs(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 674, (word[]){a0, a1, a2}); }
+static word cusolverRfSetMatrixFormat(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 675, (word[]){a0, a1, a2}); }
+static word cusolverRfSetNumericProperties(word a0, double a1, double a2) { return enter(DRIVER_FUNCTIONS + 676, (word[]){a0, BITS(double, a1), BITS(double, a2)}); }
+static word cusolverRfSetResetValuesFastMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 677, (word[]){a0, a1}); }
+static word cusolverRfSetupDevice(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 678, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cusolverRfSetupHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14, word a15) { return enter(DRIVER_FUNCTIONS + 679, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15}); }
+static word cusolverRfSolve(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 680, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverSpCcsrlsvchol(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 681, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpCcsrlsvcholHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 682, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpCcsrlsvluHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 683, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpCcsrlsvqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 684, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpCcsrlsvqrHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 685, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpCreate(word a0) { return enter(DRIVER_FUNCTIONS + 686, (word[]){a0}); }
+static word cusolverSpCreateCsrcholInfo(word a0) { return enter(DRIVER_FUNCTIONS + 687, (word[]){a0}); }
+static word cusolverSpCreateCsrcholInfoHost(word a0) { return enter(DRIVER_FUNCTIONS + 688, (word[]){a0}); }
+static word cusolverSpCreateCsrluInfoHost(word a0) { return enter(DRIVER_FUNCTIONS + 689, (word[]){a0}); }
+static word cusolverSpCreateCsrqrInfo(word a0) { return enter(DRIVER_FUNCTIONS + 690, (word[]){a0}); }
+static word cusolverSpCreateCsrqrInfoHost(word a0) { return enter(DRIVER_FUNCTIONS + 691, (word[]){a0}); }
+static word cusolverSpDcsrcholBufferInfo(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 692, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverSpDcsrcholBufferInfoHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 693, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverSpDcsrcholFactor(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 694, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverSpDcsrcholFactorHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 695, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusolverSpDcsrcholSolve(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 696, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverSpDcsrcholSolveHost(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 697, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverSpDcsrcholZeroPivot(word a0, word a1, double a2, word a3) { return enter(DRIVER_FUNCTIONS + 698, (word[]){a0, a1, BITS(double, a2), a3}); }
+static word cusolverSpDcsrcholZeroPivotHost(word a0, word a1, double a2, word a3) { return enter(DRIVER_FUNCTIONS + 699, (word[]){a0, a1, BITS(double, a2), a3}); }
+static word cusolverSpDcsrlsvchol(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 700, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusolverSpDcsrlsvcholHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 701, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusolverSpDcsrlsvluHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 702, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusolverSpDcsrlsvqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 703, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusolverSpDcsrlsvqrHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 704, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusolverSpDcsrluBufferInfoHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 705, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverSpDcsrluExtractHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12) { return enter(DRIVER_FUNCTIONS + 706, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12}); }
+static word cusolverSpDcsrluFactorHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9) { return enter(DRIVER_FUNCTIONS + 707, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9}); }
+static word cusolverSpDcsrluSolveHost(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 708, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusolverSpDcsrluZeroPivotHost(word a0, word a1, double a2, word a3) { return enter(DRIVER_FUNCTIONS + 709, (word[]){a0, a1, BITS(double, a2), a3}); }
+static word cusolverSpDcsrqrBufferInfo(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 710, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusolverSpDcsrqrBufferInfoHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 711, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusolverSpDcsrqrFactor(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 712, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverSpDcsrqrFactorHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 713, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverSpDcsrqrSetup(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9) { return enter(DRIVER_FUNCTIONS + 714, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9}); }
+static word cusolverSpDcsrqrSetupHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9) { return enter(DRIVER_FUNCTIONS + 715, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9}); }
+static word cusolverSpDcsrqrSolve(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 716, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverSpDcsrqrSolveHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 717, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverSpDcsrqrZeroPivot(word a0, word a1, double a2, word a3) { return enter(DRIVER_FUNCTIONS + 718, (word[]){a0, a1, BITS(double, a2), a3}); }
+static word cusolverSpDcsrqrZeroPivotHost(word a0, word a1, double a2, word a3) { return enter(DRIVER_FUNCTIONS + 719, (word[]){a0, a1, BITS(double, a2), a3}); }
+static word cusolverSpDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 720, (word[]){a0}); }
+static word cusolverSpDestroyCsrcholInfo(word a0) { return enter(DRIVER_FUNCTIONS + 721, (word[]){a0}); }
+static word cusolverSpDestroyCsrcholInfoHost(word a0) { return enter(DRIVER_FUNCTIONS + 722, (word[]){a0}); }
+static word cusolverSpDestroyCsrluInfoHost(word a0) { return enter(DRIVER_FUNCTIONS + 723, (word[]){a0}); }
+static word cusolverSpDestroyCsrqrInfo(word a0) { return enter(DRIVER_FUNCTIONS + 724, (word[]){a0}); }
+static word cusolverSpDestroyCsrqrInfoHost(word a0) { return enter(DRIVER_FUNCTIONS + 725, (word[]){a0}); }
+static word cusolverSpGetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 726, (word[]){a0, a1}); }
+static word cusolverSpScsrlsvchol(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 727, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpScsrlsvcholHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 728, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpScsrlsvluHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 729, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpScsrlsvqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 730, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpScsrlsvqrHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, float a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 731, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(float, a8), a9, a10, a11}); }
+static word cusolverSpSetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 732, (word[]){a0, a1}); }
+static word cusolverSpXcsrcholAnalysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 733, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverSpXcsrcholAnalysisHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 734, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverSpXcsrissymHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 735, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverSpXcsrluAnalysisHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 736, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverSpXcsrluNnzHost(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 737, (word[]){a0, a1, a2, a3}); }
+static word cusolverSpXcsrpermHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 738, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusolverSpXcsrperm_bufferSizeHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 739, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusolverSpXcsrqrAnalysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 740, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverSpXcsrqrAnalysisHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 741, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusolverSpXcsrsymrcmHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 742, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusolverSpZcsrlsvchol(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 743, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusolverSpZcsrlsvcholHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 744, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusolverSpZcsrlsvluHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 745, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusolverSpZcsrlsvqr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 746, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusolverSpZcsrlsvqrHost(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, double a8, word a9, word a10, word a11) { return enter(DRIVER_FUNCTIONS + 747, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, BITS(double, a8), a9, a10, a11}); }
+static word cusparseCcsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 748, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseCcsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 749, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseCcsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 750, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseCnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 751, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseCooSetPointers(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 752, (word[]){a0, a1, a2, a3}); }
+static word cusparseCooSetStridedBatch(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 753, (word[]){a0, a1, a2}); }
+static word cusparseCreate(word a0) { return enter(DRIVER_FUNCTIONS + 754, (word[]){a0}); }
+static word cusparseCreateConstCoo(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 755, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseCreateConstCsc(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 756, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseCreateConstCsr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 757, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseCreateConstDnMat(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 758, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseCreateConstDnVec(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 759, (word[]){a0, a1, a2, a3}); }
+static word cusparseCreateConstSpVec(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 760, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusparseCreateCoo(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 761, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseCreateCsc(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 762, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseCreateCsr(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 763, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseCreateCsrilu02Info(word a0) { return enter(DRIVER_FUNCTIONS + 764, (word[]){a0}); }
+static word cusparseCreateDnMat(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 765, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseCreateDnVec(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 766, (word[]){a0, a1, a2, a3}); }
+static word cusparseCreateIdentityPermutation(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 767, (word[]){a0, a1, a2}); }
+static word cusparseCreateMatDescr(word a0) { return enter(DRIVER_FUNCTIONS + 768, (word[]){a0}); }
+static word cusparseCreateSpVec(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 769, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusparseCscSetPointers(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 770, (word[]){a0, a1, a2, a3}); }
+static word cusparseCsr2cscEx2(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 771, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
+static word cusparseCsr2cscEx2_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10, word a11, word a12, word a13, word a14) { return enter(DRIVER_FUNCTIONS + 772, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14}); }
+static word cusparseCsrSetPointers(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 773, (word[]){a0, a1, a2, a3}); }
+static word cusparseCsrSetStridedBatch(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 774, (word[]){a0, a1, a2, a3}); }
+static word cusparseDcsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 775, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseDcsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 776, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseDcsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 777, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseDenseToSparse_analysis(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 778, (word[]){a0, a1, a2, a3, a4}); }
+static word cusparseDenseToSparse_bufferSize(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 779, (word[]){a0, a1, a2, a3, a4}); }
+static word cusparseDenseToSparse_convert(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 780, (word[]){a0, a1, a2, a3, a4}); }
+static word cusparseDestroy(word a0) { return enter(DRIVER_FUNCTIONS + 781, (word[]){a0}); }
+static word cusparseDestroyCsrilu02Info(word a0) { return enter(DRIVER_FUNCTIONS + 782, (word[]){a0}); }
+static word cusparseDestroyDnMat(word a0) { return enter(DRIVER_FUNCTIONS + 783, (word[]){a0}); }
+static word cusparseDestroyDnVec(word a0) { return enter(DRIVER_FUNCTIONS + 784, (word[]){a0}); }
+static word cusparseDestroyMatDescr(word a0) { return enter(DRIVER_FUNCTIONS + 785, (word[]){a0}); }
+static word cusparseDestroySpMat(word a0) { return enter(DRIVER_FUNCTIONS + 786, (word[]){a0}); }
+static word cusparseDestroySpVec(word a0) { return enter(DRIVER_FUNCTIONS + 787, (word[]){a0}); }
+static word cusparseDnMatSetStridedBatch(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 788, (word[]){a0, a1, a2}); }
+static word cusparseDnMatSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 789, (word[]){a0, a1}); }
+static word cusparseDnVecSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 790, (word[]){a0, a1}); }
+static word cusparseDnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 791, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseGather(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 792, (word[]){a0, a1, a2}); }
+static word cusparseGetPointerMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 793, (word[]){a0, a1}); }
+static word cusparseGetProperty(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 794, (word[]){a0, a1}); }
+static word cusparseGetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 795, (word[]){a0, a1}); }
+static word cusparseGetVersion(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 796, (word[]){a0, a1}); }
+static word cusparseScatter(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 797, (word[]){a0, a1, a2}); }
+static word cusparseScsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 798, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseScsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 799, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseScsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 800, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseSetMatDiagType(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 801, (word[]){a0, a1}); }
+static word cusparseSetMatFillMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 802, (word[]){a0, a1}); }
+static word cusparseSetMatIndexBase(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 803, (word[]){a0, a1}); }
+static word cusparseSetMatType(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 804, (word[]){a0, a1}); }
+static word cusparseSetPointerMode(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 805, (word[]){a0, a1}); }
+static word cusparseSetStream(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 806, (word[]){a0, a1}); }
+static word cusparseSnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 807, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseSpMM(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 808, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseSpMM_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 809, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseSpMM_preprocess(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 810, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseSpMV(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 811, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseSpMV_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 812, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseSpMV_preprocess(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 813, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseSpMatGetSize(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 814, (word[]){a0, a1, a2, a3}); }
+static word cusparseSpMatSetAttribute(word a0, word a1, word a2, word a3) { return enter(DRIVER_FUNCTIONS + 815, (word[]){a0, a1, a2, a3}); }
+static word cusparseSpMatSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 816, (word[]){a0, a1}); }
+static word cusparseSpSM_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 817, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseSpSM_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9, word a10) { return enter(DRIVER_FUNCTIONS + 818, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10}); }
+static word cusparseSpSM_createDescr(word a0) { return enter(DRIVER_FUNCTIONS + 819, (word[]){a0}); }
+static word cusparseSpSM_destroyDescr(word a0) { return enter(DRIVER_FUNCTIONS + 820, (word[]){a0}); }
+static word cusparseSpSM_solve(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 821, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseSpSV_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 822, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseSpSV_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 823, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseSpSV_createDescr(word a0) { return enter(DRIVER_FUNCTIONS + 824, (word[]){a0}); }
+static word cusparseSpSV_destroyDescr(word a0) { return enter(DRIVER_FUNCTIONS + 825, (word[]){a0}); }
+static word cusparseSpSV_solve(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 826, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseSpVV(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 827, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseSpVV_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 828, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseSpVecSetValues(word a0, word a1) { return enter(DRIVER_FUNCTIONS + 829, (word[]){a0, a1}); }
+static word cusparseSparseToDense(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 830, (word[]){a0, a1, a2, a3, a4}); }
+static word cusparseSparseToDense_bufferSize(word a0, word a1, word a2, word a3, word a4) { return enter(DRIVER_FUNCTIONS + 831, (word[]){a0, a1, a2, a3, a4}); }
+static word cusparseXcoo2csr(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 832, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusparseXcoosortByColumn(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 833, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusparseXcoosortByRow(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7) { return enter(DRIVER_FUNCTIONS + 834, (word[]){a0, a1, a2, a3, a4, a5, a6, a7}); }
+static word cusparseXcoosort_bufferSizeExt(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 835, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseXcscsort(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 836, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseXcscsort_bufferSizeExt(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 837, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseXcsr2coo(word a0, word a1, word a2, word a3, word a4, word a5) { return enter(DRIVER_FUNCTIONS + 838, (word[]){a0, a1, a2, a3, a4, a5}); }
+static word cusparseXcsrilu02_zeroPivot(word a0, word a1, word a2) { return enter(DRIVER_FUNCTIONS + 839, (word[]){a0, a1, a2}); }
+static word cusparseXcsrsort(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 840, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseXcsrsort_bufferSizeExt(word a0, word a1, word a2, word a3, word a4, word a5, word a6) { return enter(DRIVER_FUNCTIONS + 841, (word[]){a0, a1, a2, a3, a4, a5, a6}); }
+static word cusparseZcsrilu02(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 842, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseZcsrilu02_analysis(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9) { return enter(DRIVER_FUNCTIONS + 843, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8, a9}); }
+static word cusparseZcsrilu02_bufferSize(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 844, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
+static word cusparseZnnz(word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8) { return enter(DRIVER_FUNCTIONS + 845, (word[]){a0, a1, a2, a3, a4, a5, a6, a7, a8}); }
 
 static const word library_entries[] = {
   (word)cublasAsumEx,
@@ -1069,6 +1089,14 @@ static const word library_entries[] = {
   (word)cublasGetSmCountTarget,
   (word)cublasGetStream_v2,
   (word)cublasGetVersion_v2,
+  (word)cublasHSHgemvBatched,
+  (word)cublasHSHgemvBatched_64,
+  (word)cublasHSHgemvStridedBatched,
+  (word)cublasHSHgemvStridedBatched_64,
+  (word)cublasHSSgemvBatched,
+  (word)cublasHSSgemvBatched_64,
+  (word)cublasHSSgemvStridedBatched,
+  (word)cublasHSSgemvStridedBatched_64,
   (word)cublasHgemm,
   (word)cublasHgemmBatched,
   (word)cublasHgemmBatched_64,
@@ -1128,6 +1156,10 @@ static const word library_entries[] = {
   (word)cublasNrm2Ex_64,
   (word)cublasRotEx,
   (word)cublasRotEx_64,
+  (word)cublasRotgEx,
+  (word)cublasRotmEx,
+  (word)cublasRotmEx_64,
+  (word)cublasRotmgEx,
   (word)cublasSasum_v2,
   (word)cublasSasum_v2_64,
   (word)cublasSaxpy_v2,
@@ -1233,6 +1265,14 @@ static const word library_entries[] = {
   (word)cublasStrttp,
   (word)cublasSwapEx,
   (word)cublasSwapEx_64,
+  (word)cublasTSSgemvBatched,
+  (word)cublasTSSgemvBatched_64,
+  (word)cublasTSSgemvStridedBatched,
+  (word)cublasTSSgemvStridedBatched_64,
+  (word)cublasTSTgemvBatched,
+  (word)cublasTSTgemvBatched_64,
+  (word)cublasTSTgemvStridedBatched,
+  (word)cublasTSTgemvStridedBatched_64,
   (word)cublasZaxpy_v2,
   (word)cublasZaxpy_v2_64,
   (word)cublasZcopy_v2,

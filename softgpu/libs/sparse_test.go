@@ -230,3 +230,20 @@ func TestSparseVectors(t *testing.T) {
 	r.ok("cusparseScatter", h, x, hy)
 	y.holds(1i, 2, 10)
 }
+
+func TestSparseBatches(t *testing.T) {
+	r := newRig(t, 1)
+	// Two diagonal matrices with one pattern multiply one dense matrix.
+	a := r.create("cusparseCreateCsr", 2, 2, 2, r.integers(int32s, 0, 1, 2), r.integers(int32s, 0, 1, 0, 1), r.integers(single, 1, 2, 3, 4),
+		cusparse.CUSPARSE_INDEX_32I, cusparse.CUSPARSE_INDEX_32I, 0, single.code)
+	r.ok("cusparseCsrSetStridedBatch", a, 2, 0, 2)
+	out := r.blank(single, 4)
+	b := r.create("cusparseCreateDnMat", 2, 1, 2, r.integers(single, 10, 100), single.code, cusparse.CUSPARSE_ORDER_COL)
+	c := r.create("cusparseCreateDnMat", 2, 1, 2, out, single.code, cusparse.CUSPARSE_ORDER_COL)
+	args := []any{r.create("cusparseCreate"), plain, plain, single.encode(1), a, b, single.encode(0), c, single.code, 0}
+	r.is(cusparse.CUSPARSE_STATUS_INVALID_VALUE, "cusparseSpMM_bufferSize", append(args, new(int))...)
+	r.ok("cusparseDnMatSetStridedBatch", c, 2, 2)
+	r.is(cusparse.CUSPARSE_STATUS_INVALID_VALUE, "cusparseSpMM", append(args, 0)...)
+	r.buffered("cusparseSpMM", "", args...)
+	out.holds(10, 200, 30, 400)
+}

@@ -7,28 +7,45 @@ func Gemv(c kit.Call, typ kit.Type, h Handle, op kit.Op, m, n int, alpha, a uint
 	GemvStrided(c, typ, h, op, m, n, alpha, a, lda, 0, x, incx, 0, beta, y, incy, 0, 1)
 }
 
-//softgpu:serves cublas?gemvStridedBatched
+//softgpu:serves cublas?gemvStridedBatched cublas[H]SHgemvStridedBatched cublas[T]STgemvStridedBatched
 func GemvStrided(
 	c kit.Call, typ kit.Type, h Handle, op kit.Op, m, n int, alpha, a uintptr, lda, strideA int,
 	x uintptr, incx, strideX int, beta, y uintptr, incy, strideY, count int,
 ) {
-	matrixVector(typ, op, m, n, a, lda, x, incx, y, incy).strided(strideA, strideX, strideY).launch(c, h, typ, alpha, beta, count)
+	p := matrixVector(typ, typ, op, m, n, a, lda, x, incx, y, incy)
+	p.strided(strideA, strideX, strideY).launch(c, h, typ.Widened(), alpha, beta, count)
 }
 
-//softgpu:serves cublas?gemvBatched
+//softgpu:serves cublas?gemvBatched cublas[H]SHgemvBatched cublas[T]STgemvBatched
 func GemvBatched(
 	c kit.Call, typ kit.Type, h Handle, op kit.Op, m, n int, alpha, a uintptr, lda int, x uintptr, incx int, beta, y uintptr, incy, count int,
 ) {
-	matrixVector(typ, op, m, n, a, lda, x, incx, y, incy).listed().launch(c, h, typ, alpha, beta, count)
+	matrixVector(typ, typ, op, m, n, a, lda, x, incx, y, incy).listed().launch(c, h, typ.Widened(), alpha, beta, count)
 }
 
-func matrixVector(typ kit.Type, op kit.Op, m, n int, addr uintptr, lda int, x uintptr, incx int, y uintptr, incy int) product {
+//softgpu:serves cublas?SSgemvStridedBatched
+func GemvStridedToSingle(
+	c kit.Call, typ kit.Type, h Handle, op kit.Op, m, n int, alpha, a uintptr, lda, strideA int,
+	x uintptr, incx, strideX int, beta, y uintptr, incy, strideY, count int,
+) {
+	p := matrixVector(typ, kit.R32F, op, m, n, a, lda, x, incx, y, incy)
+	p.strided(strideA, strideX, strideY).launch(c, h, typ.Widened(), alpha, beta, count)
+}
+
+//softgpu:serves cublas?SSgemvBatched
+func GemvBatchedToSingle(
+	c kit.Call, typ kit.Type, h Handle, op kit.Op, m, n int, alpha, a uintptr, lda int, x uintptr, incx int, beta, y uintptr, incy, count int,
+) {
+	matrixVector(typ, kit.R32F, op, m, n, a, lda, x, incx, y, incy).listed().launch(c, h, typ.Widened(), alpha, beta, count)
+}
+
+func matrixVector(typ, yType kit.Type, op kit.Op, m, n int, addr uintptr, lda int, x uintptr, incx int, y uintptr, incy int) product {
 	kit.Valid(op <= kit.Adjoint)
 	a := kit.Columns(typ, addr, m, n, lda).Apply(op)
 	if a.Cols == 0 { // unlike in gemm, y then stays as it is
 		a.Rows = 0
 	}
-	return product{a, stepped(typ, x, a.Cols, incx), stepped(typ, y, a.Rows, incy)}
+	return product{a, stepped(typ, x, a.Cols, incx), stepped(yType, y, a.Rows, incy)}
 }
 
 //softgpu:serves cublas?gbmv_v2

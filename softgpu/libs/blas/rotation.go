@@ -92,6 +92,7 @@ const (
 //softgpu:serves cublas?rotm_v2
 func Rotm(c kit.Call, typ kit.Type, h Handle, n int, x uintptr, incx int, y uintptr, incy int, addr uintptr) {
 	q := find(h)
+	kit.Valid(addr != 0)
 	var params [5]kit.Scalar
 	for i := range params {
 		params[i] = q.Scalar(typ, addr+uintptr(i*typ.Size()))
@@ -127,4 +128,36 @@ func Rotmg(c kit.Call, typ kit.Type, h Handle, d1Addr, d2Addr, xAddr, yAddr, add
 			}
 		}
 	})
+}
+
+// checkUniform is for the Ex forms whose operands all have one type.
+func checkUniform(c kit.Call, compute, typ kit.Type, others ...kit.Type) {
+	for _, other := range others {
+		checkTypes(c, typ, func() bool { return other == typ && compute == typ.Widened() })
+	}
+}
+
+//softgpu:serves cublasRotgEx
+func RotgEx(c kit.Call, h Handle, a, b uintptr, abType kit.Type, cos, sin uintptr, sinType, compute kit.Type) {
+	checkUniform(c, compute, abType, sinType)
+	Rotg(c, abType, h, a, b, cos, sin)
+}
+
+//softgpu:serves cublasRotmEx
+func RotmEx(
+	c kit.Call, h Handle, n int, x uintptr, xType kit.Type, incx int, y uintptr, yType kit.Type, incy int, params uintptr, paramType, compute kit.Type,
+) {
+	checkUniform(c, compute, xType, yType, paramType)
+	c.Supported(!xType.IsComplex(), "these types")
+	Rotm(c, xType, h, n, x, incx, y, incy, params)
+}
+
+//softgpu:serves cublasRotmgEx
+func RotmgEx(
+	c kit.Call, h Handle, d1 uintptr, d1Type kit.Type, d2 uintptr, d2Type kit.Type, x uintptr, xType kit.Type, y uintptr, yType kit.Type,
+	params uintptr, paramType, compute kit.Type,
+) {
+	checkUniform(c, compute, xType, d1Type, d2Type, yType, paramType)
+	c.Supported(!xType.IsComplex(), "these types")
+	Rotmg(c, xType, h, d1, d2, x, y, params)
 }
