@@ -50,7 +50,7 @@ unexport PICTURE
 # Status 3 means that the version cannot be had here; the tests that need it skip.
 toolkits:
 	@scripts/toolkit
-	@for major in 12 13; do scripts/toolkit $$major >/dev/null || [ $$? = 3 ] || exit; done
+	@for major in 12 13; do for script in toolkit library-headers; do scripts/$$script $$major >/dev/null || [ $$? = 3 ] || exit; done; done
 
 # The race detector has nothing to see in packages that only drive other processes or run on one
 # goroutine, and in the engine it would report the races that CUDA lets a kernel have.

@@ -33,7 +33,7 @@
 #endif
 .endm
 
-// The code is read by library.Thread.Serve.
+// The code is read by library.Decode.
 .macro function name, library, index, failure, cuda12, cuda13, part
 	export \name, (1<<31|\library<<20|\index), \failure, \cuda12
 	export \name, (1<<31|\library<<20|1<<16|\index), \failure, \cuda13

@@ -65,10 +65,15 @@ type Frame struct {
 // FirstCode is the least of the numbers by which interpose/libraries.S names a library, a release and a function.
 const FirstCode = 1 << 31
 
+// Decode returns what such a number names.
+func Decode(code uint32) (f *libcall.Function, release int64) {
+	return calls.Libraries[uint8(code>>20)].Function(int(uint16(code))), int64(code >> 16 & 1)
+}
+
 // Serve serves one export.
 func (t *Thread) Serve(code uint32, frame *Frame) {
-	t.library, t.release = &calls.Libraries[uint8(code>>20)], int64(code>>16&1)
-	f := t.library.Function(int(uint16(code)))
+	f, release := Decode(code)
+	t.library, t.release = f.Library, release
 	meter := t.meters[f]
 	if meter == nil {
 		meter = driver.NewMeter(f.Name)
@@ -76,7 +81,7 @@ func (t *Thread) Serve(code uint32, frame *Frame) {
 	}
 	t.driver.Enter(meter, false)
 	c := t.begin(f)
-	if frame.gather(c); f.Method != 0 {
+	if frame.Gather(f, c.Args); f.Method != 0 {
 		t.method(c)
 	} else {
 		c.end(t.forward(c))
@@ -85,21 +90,22 @@ func (t *Thread) Serve(code uint32, frame *Frame) {
 	t.finish()
 }
 
-func (frame *Frame) gather(c *Call) {
+// Gather reads the arguments of a call of f.
+func (frame *Frame) Gather(f *libcall.Function, args []int64) {
 	integers, floats, stack := frame.Integers[:], frame.Floats[:], uintptr(unsafe.Pointer(frame))+unsafe.Sizeof(*frame)
-	for i := range c.Params {
-		switch p := &c.Params[i]; {
+	for i := range f.Params {
+		switch p := &f.Params[i]; {
 		case p.Class == libcall.DoubleComplex:
-			floats = floats[copy(c.Args[p.Word:], floats[:2]):]
+			floats = floats[copy(args[p.Word:], floats[:2]):]
 		case p.Class.InFloatRegister():
-			c.Args[p.Word], floats = floats[0], floats[1:]
+			args[p.Word], floats = floats[0], floats[1:]
 		case len(integers) > 0:
-			c.Args[p.Word], integers = integers[0], integers[1:]
+			args[p.Word], integers = integers[0], integers[1:]
 		default:
-			c.Args[p.Word], stack = *abi.At[int64](stack), stack+8
+			args[p.Word], stack = *abi.At[int64](stack), stack+8
 		}
 	}
-	c.Normalise(c.Args)
+	f.Normalise(args)
 }
 
 // begin starts a call whose arguments are all 0. It lasts until finish.

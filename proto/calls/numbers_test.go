@@ -58,8 +58,8 @@ func TestNumbersAreAppendOnly(t *testing.T) {
 		}
 	}
 	var all strings.Builder
-	for _, c := range byNumber {
-		if c != nil {
+	for number := range Libraries[len(Libraries)-1].Last + 1 {
+		if c := ByNumber(number); c != nil {
 			fmt.Fprintln(&all, line(c))
 		}
 	}

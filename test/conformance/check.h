@@ -2,7 +2,8 @@
 // that hold on NVIDIA's own stack. "PROGRAM --list" names them, and "PROGRAM CASE" runs one.
 //
 // Every .cu file in this directory is such a program, and the tests find it by themselves.
-// A line that starts with "// nvcc:" gives the file's extra compiler flags.
+// A line that starts with "// nvcc:" gives the file's extra compiler flags, and one that starts with
+// "// libraries:" the math libraries that it uses.
 #pragma once
 
 #include <cuda.h>

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -37,3 +38,21 @@ func GCC(t testing.TB, k *toolkit.Toolkit, source string, flags ...string) strin
 	}
 	return string(out)
 }
+
+// Math returns the directory of the math libraries' headers for CUDA 12 or 13, and skips the test if they cannot be had.
+func Math(t testing.TB, major int) string {
+	t.Helper()
+	var stderr bytes.Buffer
+	cmd := exec.Command(toolkit.Path("scripts", "library-headers"), fmt.Sprint(major))
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if cmd.ProcessState.ExitCode() == unavailableStatus {
+		t.Skip(&stderr)
+	}
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", cmd, err, &stderr)
+	}
+	return filepath.Join(strings.TrimSpace(string(out)), "include")
+}
+
+const unavailableStatus = 3
