@@ -32,7 +32,7 @@ type fact struct{ class, size, signed, pointee, readOnly int32 }
 // The macros give a fact. gcc's classes are 1 for an integer, 5 for a pointer, 8 for a float and 12 for a struct.
 const factMacros = `
 #define IS(x, type) __builtin_types_compatible_p(__typeof__(x), type)
-#define VALUE(x) __builtin_classify_type(x), sizeof(x), IS(x, int) || IS(x, char), 0, 0
+#define VALUE(x) __builtin_classify_type(x), sizeof(x), IS(x, int) || IS(x, char) || IS(x, signed char), 0, 0
 #define POINTER(x) __builtin_classify_type(x), sizeof(x), 0, sizeof(*x), IS(&*x, const __typeof__(*x) *)
 `
 
@@ -143,8 +143,8 @@ func symbol(t *testing.T, path, name string) uintptr {
 // recorderSource gives each function an array of its facts too.
 func recorderSource(t *testing.T, m *api.MathLibrary, header string, functions []*libcall.Function) string {
 	lists := map[string]string{}
-	for _, match := range mathPrototype.FindAllStringSubmatch(header, -1) {
-		lists[match[1]] = match[2]
+	for _, match := range slices.Backward(mathPrototype.FindAllStringSubmatch(header, -1)) {
+		lists[match[1]] = match[2] // a later one is a call, in an inline function
 	}
 	var c source
 	c.line("%s", factMacros)
