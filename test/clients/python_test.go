@@ -14,6 +14,7 @@ func TestCuPy(t *testing.T) {
 	t.Run("core", func(t *testing.T) { c.unittest(t, "test_cupy.py") })
 	t.Run("libraries", func(t *testing.T) { c.unittest(t, "test_cupy_libraries.py") })
 	c.checkSteps(t, "cupy")
+	c.checkSteps(t, "cupy_libraries")
 }
 
 func TestNumba(t *testing.T) {
@@ -32,7 +33,7 @@ func TestPyCUDA(t *testing.T) {
 
 // checkSteps allows a step of steps.py the one round trip that brings its result.
 func (c *client) checkSteps(t *testing.T, name string) {
-	t.Run("round trips", func(t *testing.T) {
+	t.Run("round trips of "+name, func(t *testing.T) {
 		c.wantRoundTripsPerStep(t, 1, func(steps int) harness.Result {
 			return c.run(t, "python", "steps.py", name, strconv.Itoa(steps))
 		})

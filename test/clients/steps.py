@@ -1,4 +1,4 @@
-"""usage: steps.py cupy|numba|pycuda STEPS
+"""usage: steps.py cupy|cupy_libraries|numba|pycuda STEPS
 
 Each step uploads an array, runs kernels on it and reads the result back. The Go tests count the round trips.
 """
@@ -12,6 +12,20 @@ def cupy():
     import cupy as cp
 
     return lambda x: (2 * cp.array(x) + 1).sum().item()
+
+
+def cupy_libraries():
+    import cupy as cp
+    from cupyx.scipy import sparse
+
+    identity, double = cp.eye(40), sparse.csr_matrix(2 * cp.eye(1000))
+
+    def step(x):
+        x = cp.fft.irfft(cp.fft.rfft(double @ cp.array(x)))
+        x = cp.linalg.solve(identity, identity @ x.reshape(40, 25))
+        return round((x + cp.ceil(0.5 + cp.random.rand(40, 25) / 4)).sum().item())
+
+    return step
 
 
 def numba():
