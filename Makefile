@@ -3,6 +3,7 @@
 # make test      every test; installs a CUDA toolkit into the cache if there is none
 # make test-gpu  the conformance programs on an NVIDIA GPU, natively and through a server
 # make test-clients  real frameworks through a server; installs up to 15 GB; CLIENTS="cupy numba" picks
+# make test-rdma  the RDMA transport on Soft-RoCE in QEMU; installs Debian packages
 # make lint      linters, and a check that generated files are current
 # make generate  rewrites the generated files
 
@@ -23,7 +24,7 @@ LIBS :=
 
 # Each of these appends its outputs to LIBS.
 -include interpose/build.mk softgpu/build.mk bench/nullcuda/build.mk bench/probe/build.mk
-include test/clients/build.mk
+include test/clients/build.mk test/rdma.mk
 
 all: bins $(LIBS)
 
