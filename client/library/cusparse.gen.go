@@ -174,7 +174,7 @@ func (c *Call) cusparseExpression(e libcall.Expression, a []int64) int64 {
 	case -82:
 		return libcall.Truth(libcall.OneOf(objectOf(a[0]).Int("format"), 1, 2))
 	case -83:
-		return libcall.Truth(strided(a[1], a[2], libcall.Pick(objectOf(a[0]).Int("format") == 1, objectOf(a[0]).Int("rows"), objectOf(a[0]).Int("cols"))+1))
+		return libcall.Truth(strided(a[1], a[2], objectOf(a[0]).Int("rows")+1))
 	case -84:
 		return libcall.Truth(strided(a[1], a[3], objectOf(a[0]).Int("nnz")))
 	case -85:
@@ -182,7 +182,7 @@ func (c *Call) cusparseExpression(e libcall.Expression, a []int64) int64 {
 	case -86:
 		return sparseKind(objectOf(a[1]), objectOf(a[2]))
 	case -87:
-		return libcall.Truth(strided(a[1], a[2], denseExtent(objectOf(a[0]))))
+		return libcall.Truth(strided(a[1], a[2], libcall.Pick(a[1] > 1, denseExtent(objectOf(a[0])), 0)))
 	case -88:
 		return libcall.Truth(holdsValues(a[1], objectOf(a[0]).Int("valueType")))
 	case -89:
@@ -204,42 +204,44 @@ func (c *Call) cusparseExpression(e libcall.Expression, a []int64) int64 {
 	case -97:
 		return libcall.Truth(a[1] <= 1)
 	case -98:
-		return objectOf(a[0]).Int("pointerMode")
+		return libcall.Truth(a[1] <= 3)
 	case -99:
-		return libcall.Truth(multiplies(a[1], objectOf(a[3]), 0, objectOf(a[4]), objectOf(a[6])))
+		return objectOf(a[0]).Int("pointerMode")
 	case -100:
-		return sparseKind(objectOf(a[3]), objectOf(a[4]), objectOf(a[6]))
+		return libcall.Truth(multiplies(a[1], objectOf(a[3]), 0, objectOf(a[4]), objectOf(a[6])))
 	case -101:
-		return libcall.Truth(a[9] == 0)
+		return sparseKind(objectOf(a[3]), objectOf(a[4]), objectOf(a[6]))
 	case -102:
-		return libcall.Truth(a[1] <= 1 && a[3] == 4)
+		return libcall.Truth(a[9] == 0)
 	case -103:
-		return libcall.Truth(objectOf(a[4]).Int("rows") == objectOf(a[4]).Int("cols"))
+		return libcall.Truth(a[1] <= 1 && a[3] == 4)
 	case -104:
-		return sparseKind(objectOf(a[4]), objectOf(a[5]), objectOf(a[6]))
+		return libcall.Truth(objectOf(a[4]).Int("rows") == objectOf(a[4]).Int("cols"))
 	case -105:
-		return libcall.Truth(multiplies(a[1], objectOf(a[4]), a[2], objectOf(a[5]), objectOf(a[6])))
+		return sparseKind(objectOf(a[4]), objectOf(a[5]), objectOf(a[6]))
 	case -106:
-		return libcall.Truth(a[2] != 0)
+		return libcall.Truth(multiplies(a[1], objectOf(a[4]), a[2], objectOf(a[5]), objectOf(a[6])))
 	case -107:
-		return libcall.Truth(objectOf(a[3]).Int("rows") == objectOf(a[3]).Int("cols") && multiplies(a[1], objectOf(a[3]), 0, objectOf(a[5]), objectOf(a[4])))
+		return libcall.Truth(a[2] != 0)
 	case -108:
-		return a[6]
+		return libcall.Truth(objectOf(a[3]).Int("rows") == objectOf(a[3]).Int("cols") && multiplies(a[1], objectOf(a[3]), 0, objectOf(a[5]), objectOf(a[4])))
 	case -109:
-		return sparseKind(objectOf(a[3]), objectOf(a[4]), objectOf(a[5]))
+		return a[6]
 	case -110:
-		return a[5]
+		return sparseKind(objectOf(a[3]), objectOf(a[4]), objectOf(a[5]))
 	case -111:
-		return sparseKind(objectOf(a[2]), objectOf(a[3]))
+		return a[5]
 	case -112:
-		return signs(objectOf(a[3]).Int("rows") - objectOf(a[2]).Int("rows"))
+		return sparseKind(objectOf(a[2]), objectOf(a[3]))
 	case -113:
-		return signs(a[3], a[2])
+		return signs(objectOf(a[3]).Int("rows") - objectOf(a[2]).Int("rows"))
 	case -114:
-		return signs(a[1], a[2], a[3], a[7])
+		return signs(a[3], a[2])
 	case -115:
-		return signs(a[1], a[2], a[3], a[8])
+		return signs(a[1], a[2], a[3], a[7])
 	case -116:
+		return signs(a[1], a[2], a[3], a[8])
+	case -117:
 		return signs(a[1], a[2], a[4], a[8])
 	}
 	return 0
@@ -264,14 +266,12 @@ func (t *Thread) cusparseMethod(c *Call) {
 	case 8:
 		give[*byte](c, t.CusparseGetErrorString(arg[cusparse.CusparseStatus_t](c, 0)))
 	case 9:
-		c.end(t.setMatrixType(c))
-	case 10:
 		c.end(t.runSparsePlan(c))
-	case 11:
+	case 10:
 		c.end(t.createSparsePlan(c))
-	case 12:
+	case 11:
 		give[cusparse.CusparseStatus_t](c, t.CusparseSpMatGetAttribute(arg[cusparse.CusparseSpMatDescr_t](c, 0), arg[cusparse.CusparseSpMatAttribute_t](c, 1), arg[uintptr](c, 2), arg[uint64](c, 3)))
-	case 13:
+	case 12:
 		c.end(t.learnSparseSize(c))
 	}
 }

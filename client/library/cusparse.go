@@ -36,7 +36,7 @@ func sparseShape(rows, cols, nnz, indexType, base int64) bool {
 		limit = math.MaxInt32
 	}
 	high, low := bits.Mul64(uint64(rows), uint64(cols))
-	return base <= int64(cusparse.CUSPARSE_INDEX_BASE_ONE) && min(rows, cols, nnz) >= 0 && max(rows, cols) <= limit-base &&
+	return base <= int64(cusparse.CUSPARSE_INDEX_BASE_ONE) && min(rows, cols, nnz) >= 0 && max(rows, cols) <= limit-base && nnz <= limit &&
 		(high != 0 || uint64(nnz) <= low)
 }
 
@@ -49,11 +49,12 @@ func blockedEllShape(rows, cols, block, ellCols int64) bool {
 
 // strided reports whether a batch's members, each of that extent, are one and the same or do not overlap.
 func strided(count, stride, extent int64) bool {
-	return count > 0 && stride >= 0 && (count == 1 || stride == 0 || stride >= extent)
+	return count > 0 && stride >= 0 && (stride == 0 || stride >= extent)
 }
 
-// denseExtent is the least stride that the library allows a batch of dense matrices.
-func denseExtent(m *Object) int64 { return m.Int("rows") * m.Int("cols") }
+func denseExtent(m *Object) int64 {
+	return m.Int("ld") * libcall.Pick(m.Int("order") == int64(cusparse.CUSPARSE_ORDER_COL), m.Int("cols"), m.Int("rows"))
+}
 
 func sparseSize(m *Object, operation int64) (rows, cols int64) {
 	rows, cols = m.Int("rows"), 1
@@ -148,14 +149,6 @@ func (t *Thread) learnSparseSize(c *Call) Status {
 		c.subject.Put("nnz", element[int64](nnz, 0))
 	}
 	return status
-}
-
-// setMatrixType checks a parameter that an expression cannot name.
-func (t *Thread) setMatrixType(c *Call) Status {
-	if c.Arg("type") > int64(cusparse.CUSPARSE_MATRIX_TYPE_TRIANGULAR) {
-		return c.Library.Invalid
-	}
-	return t.forward(c)
 }
 
 // CusparseSpMatGetAttribute gives 0, the lower triangle or a diagonal that is not all ones, until another is set.
