@@ -71,6 +71,9 @@ func OnDevice(address uint64) bool {
 	return address>>32 != 0 && address>>47 == 0 && !regionAt(address).onHost()
 }
 
+// Notice hears of an address that later work may use, and shares the page-locked memory that it is in.
+func Notice(address []byte) { notice(address) }
+
 // visit makes a place's context current until leave.
 func (t *Thread) visit(p Place) { t.contexts = append(t.contexts, p.context) }
 func (t *Thread) leave()        { t.contexts = t.contexts[:len(t.contexts)-1] }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"rcuda/client/driver"
 	"rcuda/proto/abi"
 	lt "rcuda/proto/abi/cublaslt"
 	"rcuda/proto/handle"
@@ -48,15 +49,21 @@ func (t *Thread) ltUse(c *Call) Status {
 // ltObject returns the handle of the object for the descriptor at an address.
 func (t *Thread) ltObject(kind handle.Kind, address int64) (int64, Status) {
 	d := ltAt(kind, address)
+	if address == 0 {
+		return 0, 0
+	}
 	if d == nil {
-		return 0, blasInvalid * Status(libcall.Truth(address != 0))
+		return 0, blasInvalid
 	}
 	var room [unsafe.Sizeof(lt.CublasLtMatmulDescOpaque_t{})]byte
 	d = room[:copy(room[:len(room)-1], d)]
-	if inner := d.attribute(int64(lt.CUBLASLT_MATMUL_DESC_EMULATION_DESCRIPTOR)); inner != nil {
-		h, status := t.ltObject(firstLtKind+ltEmulation, int64(wire.Order.Uint64(inner)))
-		if wire.Order.PutUint64(inner, uint64(h)); status != 0 {
-			return 0, status
+	for number, value := range d.all {
+		driver.Notice(value) // the object may be older than the allocation that is at this address now
+		if number == int(lt.CUBLASLT_MATMUL_DESC_EMULATION_DESCRIPTOR) {
+			h, status := t.ltObject(firstLtKind+ltEmulation, int64(wire.Order.Uint64(value)))
+			if wire.Order.PutUint64(value, uint64(h)); status != 0 {
+				return 0, status
+			}
 		}
 	}
 	key := append(d, byte(t.release))

@@ -13,6 +13,7 @@ const coverageIntro = `# API coverage
 
 How each function of the CUDA driver and runtime is served. Names that end in _ptsz or _ptds count with their plain ones.
 [adding-a-call.md](adding-a-call.md) describes the table from which this page is made.
+[libraries.md](libraries.md) leads to a page like this for each math library.
 
 | Served | Meaning |
 |---|---|

@@ -6,14 +6,13 @@ import (
 	"rcuda/proto/abi/cublas"
 )
 
-// The arguments that cuBLAS documents as invalid. A value that its headers name passes, even where the documentation
-// does not list it: the library then has the last word.
+// The arguments that cuBLAS documents as valid.
 
 // IsOperation reports whether trans is a cublasOperation_t.
-func IsOperation(trans int64) bool { return uint64(trans) <= uint64(cublas.CUBLAS_OP_CONJG) }
+func IsOperation(trans int64) bool { return uint64(trans) <= uint64(cublas.CUBLAS_OP_C) }
 
 // IsFill reports whether uplo is a cublasFillMode_t.
-func IsFill(uplo int64) bool { return uint64(uplo) <= uint64(cublas.CUBLAS_FILL_MODE_FULL) }
+func IsFill(uplo int64) bool { return uint64(uplo) <= uint64(cublas.CUBLAS_FILL_MODE_UPPER) }
 
 // IsTriangle checks the three options of a triangular operand.
 func IsTriangle(uplo, trans, diag int64) bool {
