@@ -40,7 +40,7 @@ func TestWorkWaitsForItsStream(t *testing.T) {
 	// A scalar on the host was read at the call, and one on the device will be when the stream gets there.
 	clear(onHost)
 	r.ok("cuMemsetD32_v2", onDevice, math.Float32bits(5), 1)
-	r.ok("cuMemsetD32_v2", gate, 1, 1)
+	r.ok("cuStreamWriteValue32_v2", 0, gate, 1, 0)
 	r.ok("cuStreamSynchronize", stream)
 	x.holds(10)
 }
