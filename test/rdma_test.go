@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -90,8 +91,12 @@ func TestOverRDMAPageableMemory(t *testing.T) {
 	if counted.packets < 2*workloadBytes/packetBytes || counted.tcpBytes > 100<<10 {
 		t.Errorf("the system counted %+v", counted)
 	}
-	for _, name := range []string{"bad_pointer", "forked"} {
-		wantTransport(t, server.Run(t, workload(name, "rdma")), "rdma")
+}
+
+func TestOverRDMAAwkwardPrograms(t *testing.T) {
+	server := rdmaServer(t, nil)
+	for _, name := range []string{"bad_pointer", "forked", "threads", "gated"} {
+		t.Run(name, func(t *testing.T) { wantTransport(t, server.Run(t, workload(name, "rdma")), "rdma") })
 	}
 }
 
@@ -203,6 +208,17 @@ func TestOverRDMADemos(t *testing.T) {
 	})
 	if counted.packets < 4*pictureBytes/packetBytes || counted.tcpBytes > pictureBytes {
 		t.Errorf("the system counted %+v", counted)
+	}
+}
+
+func TestOverRDMABenchmarkNamesIt(t *testing.T) {
+	server := rdmaServer(t, nil)
+	r := harness.Exec(t, harness.Command{Timeout: emulated, Args: []string{
+		harness.Bin(t, "rcuda-bench"), "micro", "--server", server.Addr, "--transport", "rdma", "--quick", "--samples", "1",
+		"--only", "call", "--out", t.TempDir(),
+	}}).OK(t)
+	if !regexp.MustCompile(`Transport\W+rdma\n`).MatchString(r.Stdout) {
+		t.Error(r)
 	}
 }
 

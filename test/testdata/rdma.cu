@@ -1,7 +1,7 @@
 // Workloads whose cost on RDMA rdma_test.go counts, and victims for it to kill.
 #include <csignal>
 
-#include "../conformance/check.h"
+#include "../conformance/order.h"
 
 constexpr size_t kBytes = 4 << 20;
 
@@ -52,6 +52,43 @@ CASE(one_round) { Buffers().round(0); }
 CASE(pageable) {
   Bytes from(kBytes), to(kBytes);
   thereAndBack(from.data(), deviceZeros(kBytes), to.data(), 0);
+}
+
+// Offers cross in both directions, among other threads' small calls.
+CASE(threads) {
+  std::vector<std::thread> threads;
+  for (int i = 0; i < 3; i++)
+    threads.emplace_back([i] {
+      constexpr size_t kSize = (1 << 20) + 70000;
+      const cudaStream_t stream = newStream();
+      unsigned char *device = deviceZeros(kSize), *host = pinnedZeros<unsigned char>(kSize);
+      for (int round = 0; round < 4; round++) {
+        const Bytes want = randomBytes(kSize, 10 * i + round);
+        std::memcpy(host, want.data(), kSize);
+        CHECK(cudaMemcpyAsync(device, host, kSize, cudaMemcpyHostToDevice, stream));
+        CHECK(cudaStreamSynchronize(stream));
+        std::memset(host, 0, kSize);
+        CHECK(cudaMemcpyAsync(host, device, kSize, cudaMemcpyDeviceToHost, stream));
+        CHECK(cudaStreamSynchronize(stream));
+        EXPECT(std::memcmp(host, want.data(), kSize) == 0);
+      }
+    });
+  calls(50);
+  for (auto& thread : threads) thread.join();
+}
+
+// The first upload makes the worker allocate, which may wait for the host function.
+CASE(gated) {
+  constexpr size_t kSize = 1 << 20;
+  unsigned char *device = deviceZeros(kSize), *host = pinnedZeros<unsigned char>(kSize);
+  const Bytes want = randomBytes(kSize, 1);
+  std::memcpy(host, want.data(), kSize);
+  const cudaStream_t held = newStream(), other = newStream();
+  Gate gate(held);
+  CHECK(cudaMemcpyAsync(device, host, kSize, cudaMemcpyHostToDevice, other));
+  gate.open();
+  CHECK(cudaDeviceSynchronize());
+  EXPECT(download(device, kSize) == want);
 }
 
 CASE(freed) {
