@@ -63,11 +63,15 @@ func TestLlamaCpp(t *testing.T) {
 	})
 
 	t.Run("llama-completion", func(t *testing.T) {
-		complete := func(args ...string) string {
-			return c.forType("F32").run(t, "llama-completion", append(args, "-m", original, "-p", "Hi", "-n", "12", "--temp", "0", "--ignore-eos", "-t", "1", "-no-cnv")...).Stdout
+		complete := func(c *client, flags string) string {
+			args := strings.Fields(flags + " -p Hi -n 12 --temp 0 --ignore-eos -t 1 -no-cnv -m")
+			return c.forType("F32").run(t, "llama-completion", append(args, original)...).Stdout
 		}
-		if cpu, gpu := complete("--device", "none"), complete("-ngl", "99"); gpu != cpu || len(cpu) < 12 {
-			t.Errorf("the CPU wrote %q, and the GPU %q", cpu, gpu)
+		cpu, two := complete(c, "--device none"), start(t, "llama.cpp", "--soft-gpus", "2")
+		for _, split := range []string{"none", "layer", "row"} {
+			if gpu := complete(two, "-ngl 99 --split-mode "+split); gpu != cpu || len(cpu) < 12 {
+				t.Errorf("the CPU wrote %q, and GPUs split by %s %q", cpu, split, gpu)
+			}
 		}
 	})
 }
