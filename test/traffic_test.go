@@ -159,6 +159,7 @@ func TestUnusableKernelFailsOnlyWhenUsed(t *testing.T) {
 		int main() {
 		  usable<<<1, 1>>>();
 		  int before = cudaGetLastError(), refused = launchTooNew(), ran = 0;
+		  for (int i = 0; i < 100; i++) refused = launchTooNew() == refused ? refused : 0;
 		  usable<<<1, 1>>>();
 		  int after = cudaMemcpyFromSymbol(&ran, count, sizeof ran);
 		  printf("%d %s %d %d", before, cudaGetErrorName(cudaError_t(refused)), after, ran);
@@ -166,6 +167,9 @@ func TestUnusableKernelFailsOnlyWhenUsed(t *testing.T) {
 	r := harness.StartServer(t, "--soft-arch", "sm_80").Run(t, harness.Command{Args: []string{program}}).OK(t)
 	if r.Stdout != "0 cudaErrorNoKernelImageForDevice 0 2" {
 		t.Error(r)
+	}
+	if trips := r.Stats.RoundTrips; trips > 20 || strings.Count(r.Stderr, "\n") != 1 {
+		t.Errorf("the verdict on the image should be asked for once, but there were %d round trips: %v", trips, r)
 	}
 }
 

@@ -21,6 +21,7 @@ type library struct {
 	mu      sync.Mutex
 	modules map[*context]*module
 	kernels map[string]*kernel
+	refused map[*device]cu.CUresult // where it can never load; a program may try each of thousands of kernels
 	managed managedVariables
 }
 
@@ -29,7 +30,9 @@ func (t *Thread) newLibrary(h *cu.CUlibrary, image fatbin.Image, count uint32, o
 	if result = cmp.Or(result, invalidIf(h == nil)); result != 0 {
 		return result
 	}
-	l := &library{image: image, jit: jit, modules: map[*context]*module{}, kernels: map[string]*kernel{}}
+	l := &library{
+		image: image, jit: jit, modules: map[*context]*module{}, kernels: map[string]*kernel{}, refused: map[*device]cu.CUresult{},
+	}
 	l.handle = cu.CUlibrary(addLocal(handle.Library, 0, l))
 	// The program's option list and log buffers last only as long as this call, so it cannot be lazy and fill them.
 	if count > 0 && t.current() != nil {
@@ -96,7 +99,14 @@ func (t *Thread) moduleOf(l *library, c *context, wanted string) (m *module, res
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if m = l.modules[c]; m == nil || m.gone.Load() {
+		if result = l.refused[c.device]; result != 0 {
+			return nil, result
+		}
+		t.wasLate = false
 		if m, result = t.load(c, l.image, l.jit, wanted); result != 0 {
+			if isVerdictOnImage(result) && !t.wasLate {
+				l.refused[c.device] = result
+			}
 			return nil, result
 		}
 		m.library, l.modules[c] = l, m
@@ -107,6 +117,11 @@ func (t *Thread) moduleOf(l *library, c *context, wanted string) (m *module, res
 		}
 	}
 	return m, result
+}
+
+func isVerdictOnImage(result cu.CUresult) bool {
+	return result == cu.CUDA_ERROR_NO_BINARY_FOR_GPU || result == cu.CUDA_ERROR_INVALID_IMAGE ||
+		result == cu.CUDA_ERROR_INVALID_PTX || result == cu.CUDA_ERROR_UNSUPPORTED_PTX_VERSION
 }
 
 // anyContext is for questions about a library that need no current context, but that only a driver can answer.
