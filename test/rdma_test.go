@@ -25,6 +25,9 @@ func TestWithoutAnRDMADevice(t *testing.T) {
 	c := victim(t, "compute")
 	c.Args = append([]string{"env", "RCUDAPROTO=IB"}, c.Args...)
 	wantOneComplaint(t, server.Run(t, c), "cannot use RDMA", "no RDMA device")
+	if r := server.Run(t, victim(t, "compute", "--transport", "rdma")); r.Status != 125 || !strings.Contains(r.Stderr, "no RDMA device") {
+		t.Error(r)
+	}
 }
 
 func wantTransport(t *testing.T, r harness.Result, name string) harness.Result {

@@ -84,7 +84,6 @@ func TestRunFailsAsShellsDo(t *testing.T) {
 		"--stats -- ./script":         {125, "value is missing"},
 		"--stats ./script ./script":   {125, "holds something else"},
 		"--blocking=On ./script":      {9, ""},
-		"--transport rdma ./script":   {125, "no RDMA"},
 		"--stats no/file -- ./script": {125, "no/file"},
 	} {
 		r := harness.Exec(t, shellScript(t, `echo "exit 9" | tee data >script; chmod +x script; "$RCUDA" run `+args))

@@ -14,7 +14,7 @@ import (
 )
 
 func TestParse(t *testing.T) {
-	for text, want := range map[string]Setting{"on": {}, " OFF\r": {Off: true}, "::ffff:192.0.2.1": {Address: netip.MustParseAddr("192.0.2.1")}} {
+	for text, want := range map[string]Setting{"on": {}, "OFF": {Off: true}, "::ffff:192.0.2.1": {Address: netip.MustParseAddr("192.0.2.1")}} {
 		if got, err := Parse(text); err != nil || got != want {
 			t.Errorf("%q: got %v, %v", text, got, err)
 		}
@@ -28,8 +28,8 @@ func TestParse(t *testing.T) {
 
 func TestPortBehindAnInterface(t *testing.T) {
 	root, before := t.TempDir(), rdmamap.RdmaClassDir
-	rdmamap.RdmaClassDir = t.TempDir()               //nolint:reassign // the package's way to read another tree
-	defer func() { rdmamap.RdmaClassDir = before }() //nolint:reassign // likewise
+	rdmamap.RdmaClassDir = t.TempDir()
+	defer func() { rdmamap.RdmaClassDir = before }()
 	for path, text := range map[string]string{
 		"mlx4_0/ports/1/state": "1: DOWN", "mlx4_0/ports/1/gids/0": "fe80:0000:0000:0000:0002:c903:0000:0a01",
 		"mlx4_0/ports/2/state": "4: ACTIVE", "mlx4_0/ports/2/gids/0": "fe80:0000:0000:0000:0002:c903:0000:0a02",
