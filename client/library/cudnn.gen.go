@@ -192,7 +192,7 @@ func (c *Call) cudnnExpression(e libcall.Expression, a []int64) int64 {
 	case -90:
 		return libcall.Truth(a[4] <= 1 && a[5] <= 1 && min(a[9], a[10], a[11], a[12]) > 0)
 	case -91:
-		return libcall.Truth(a[11] <= a[10])
+		return libcall.Truth(a[11] == a[10] || a[2] == 2 && a[11] < a[10])
 	case -92:
 		return libcall.Truth(a[1] <= 8)
 	case -93:
@@ -206,24 +206,26 @@ func (c *Call) cudnnExpression(e libcall.Expression, a []int64) int64 {
 	case -97:
 		return libcall.Truth(a[2] >= 2 && a[1] <= 9)
 	case -98:
-		return libcall.Truth(atLeast(elements[int32](a[3], a[2]), 1) && noZeros(elements[int32](a[4], a[2])))
+		return libcall.Truth(atLeast(elements[int32](a[3], a[2]), 1) && advances(elements[int32](a[3], a[2]), elements[int32](a[4], a[2])))
 	case -99:
 		return libcall.Truth(addressable(elements[int32](a[3], a[2]), elements[int32](a[4], a[2])))
 	case -100:
-		return libcall.Truth(a[3] >= 3 && a[2] <= 9 && a[1] <= 2 && atLeast(elements[int32](a[4], a[3]), 1))
+		return libcall.Truth(a[3] >= 2 && a[2] <= 9 && a[1] <= 2 && atLeast(elements[int32](a[4], a[3]), 1))
 	case -101:
-		return alike(objectOf(a[4]), objectOf(a[6]), objectOf(a[9]))
+		return libcall.Truth(a[3] > 2 || a[1] != 1)
 	case -102:
-		return alike(objectOf(a[4]), objectOf(a[7]))
+		return alike(objectOf(a[4]), objectOf(a[6]), objectOf(a[9]))
 	case -103:
-		return alike(objectOf(a[1]), objectOf(a[3]), objectOf(a[7]))
+		return alike(objectOf(a[4]), objectOf(a[7]))
 	case -104:
-		return factorSize(objectOf(a[2]), objectOf(a[5]))
+		return alike(objectOf(a[1]), objectOf(a[3]), objectOf(a[7]))
 	case -105:
-		return objectOf(a[1]).Contents()
+		return factorSize(objectOf(a[2]), objectOf(a[5]))
 	case -106:
-		return libcall.Truth(a[2] == 0)
+		return objectOf(a[1]).Contents()
 	case -107:
+		return libcall.Truth(a[2] == 0)
+	case -108:
 		return packKind(elements[int64](a[4], a[3]), elements[uint64](a[5], a[3]))
 	}
 	return 0

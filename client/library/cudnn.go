@@ -35,7 +35,15 @@ func atLeast(values []int32, least int32) bool {
 	return !slices.ContainsFunc(values, func(v int32) bool { return v < least })
 }
 
-func noZeros(values []int32) bool { return !slices.Contains(values, 0) }
+// advances reports whether only dimensions of one element have a stride of 0.
+func advances(dims, strides []int32) bool {
+	for i := range min(len(dims), len(strides)) {
+		if strides[i] == 0 && dims[i] != 1 {
+			return false
+		}
+	}
+	return true
+}
 
 func total(values []int32) (sum int64) {
 	for _, v := range values {

@@ -138,7 +138,7 @@ func (b *cudnnBackend) survey(a *cudnnSurveyArgs) libcall.Status {
 	return 0
 }
 
-// surveyed turns whether all questions were answered into a status. A count that fills its array may have been cut short.
+// surveyed is the status of a part of a survey. It fails if a count fills its array, which may have cut it short.
 func surveyed(ok bool) libcall.Status {
 	return libcall.Status(libcall.Pick(ok, 0, int64(cudnn.CUDNN_STATUS_NOT_SUPPORTED)))
 }

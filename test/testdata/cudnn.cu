@@ -332,7 +332,9 @@ CASE(descriptors) {
   EXPECT(rank == 3 && got == Ints{6, 7, 8, 5, 56, 8, 1, 3});
   EXPECT_EQ(cudnnSetTensor4dDescriptor(t, CUDNN_TENSOR_NCHW, CUDNN_DATA_FLOAT, 0, 1, 1, 1), CUDNN_STATUS_BAD_PARAM);
   EXPECT_EQ(cudnnSetTensor4dDescriptor(t, CUDNN_TENSOR_NCHW, CUDNN_DATA_FLOAT, 1 << 30, 4, 1, 1), CUDNN_STATUS_NOT_SUPPORTED);
-  EXPECT_EQ(cudnnSetTensor4dDescriptorEx(t, CUDNN_DATA_FLOAT, 1, 1, 1, 1, 0, 1, 1, 1), CUDNN_STATUS_BAD_PARAM);
+  EXPECT_EQ(cudnnSetTensor4dDescriptorEx(t, CUDNN_DATA_FLOAT, 2, 1, 1, 1, 0, 1, 1, 1), CUDNN_STATUS_BAD_PARAM);
+  CHECK(cudnnSetTensor4dDescriptorEx(t, CUDNN_DATA_FLOAT, 1, 1, 1, 1, 0, 1, 1, 1));
+  CHECK(cudnnSetTensorNdDescriptorEx(t, CUDNN_TENSOR_NCHW, CUDNN_DATA_FLOAT, 2, Ints{3, 5}.data()));
 
   cudnnFilterDescriptor_t filter;
   cudnnTensorFormat_t format;
