@@ -68,4 +68,4 @@ $(CLIENT_OBJ)/core.a: FORCE | $(CLIENT_OBJ)
 $(CLIENT_DIR)/librcuda-core.so: $(CLIENT_OBJ)/start.o $(CLIENT_OBJ)/core.a | $(CLIENT_DIR)
 	$(OBJCOPY) --remove-section .init_array --globalize-symbol _rt0_amd64_linux_lib --globalize-symbol runtime.sigtable \
 		$(CLIENT_OBJ)/core.a $(CLIENT_OBJ)/inert.a
-	$(CLIENT_LINK) $< $(CLIENT_OBJ)/inert.a -Wl,--exclude-libs,ALL,-z,defs -lresolv
+	$(CLIENT_LINK) $< $(CLIENT_OBJ)/inert.a -Wl,--exclude-libs,ALL,-z,defs,--wrap=x_cgo_thread_start -lresolv

@@ -19,6 +19,8 @@ extern struct {
 	size_t name_length;
 } go_signals[NSIG] __asm__("runtime.sigtable");
 
+extern bool rcuda_slow_monitor; // see package monitor
+
 // The exports of package core.
 void rcudaStart(const struct host *host);
 uintptr_t rcudaNewThread(void);
@@ -85,6 +87,7 @@ static const char *start(const struct host *host)
 		return "out of memory";
 	struct rlimit files; // Go raises this limit, and programs that use select count on it
 	getrlimit(RLIMIT_NOFILE, &files);
+	rcuda_slow_monitor = true;
 	go_start(1, vector);
 	rcudaStart(host);
 	setrlimit(RLIMIT_NOFILE, &files);

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -94,9 +93,6 @@ var sessions struct {
 
 func (t *Thread) openServers() ([]*server, cu.CUresult) {
 	sessions.once.Do(func() {
-		// A thread that sleeps in a socket holds one of Go's processors until the runtime notices, and the timer that
-		// sends queued calls must not wait for that.
-		runtime.GOMAXPROCS(16)
 		if err := t.listDevices(); err != nil {
 			if !errors.Is(err, errReported) {
 				Warn("%v", err)

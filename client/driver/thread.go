@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"rcuda/proto/abi/cu"
+	"rcuda/proto/monitor"
 )
 
 // Thread is the driver API as one of the program's threads sees it. Only that thread may use it.
@@ -34,7 +35,7 @@ var liveThreads atomic.Int32
 
 // NewThread starts a thread with no current context.
 func NewThread() *Thread {
-	liveThreads.Add(1)
+	monitor.Allow(int(liveThreads.Add(1)))
 	return newThread()
 }
 

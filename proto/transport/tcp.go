@@ -35,10 +35,7 @@ func (c *tcp) Read(p []byte) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
-	n, errno := c.receiveNow(p)
-	if errno == unix.EAGAIN {
-		n, errno = c.poll(p)
-	}
+	n, errno := c.poll(p)
 	for errno == unix.EAGAIN || errno == unix.EINTR {
 		n, _, errno = unix.Syscall6(unix.SYS_RECVFROM, uintptr(c.fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), 0, 0, 0)
 		errno = c.afterSleep(errno)
@@ -63,6 +60,9 @@ func (c *tcp) poll(p []byte) (n uintptr, errno unix.Errno) {
 	start := clock()
 	if !c.policy.worthwhile(start) {
 		return 0, unix.EAGAIN
+	}
+	if n, errno = c.receiveNow(p); errno != unix.EAGAIN {
+		return n, errno
 	}
 	for tries := 0; ; tries++ {
 		now := c.policy.giveWay(tries)

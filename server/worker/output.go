@@ -33,7 +33,7 @@ const (
 	tailBytes = 4096
 	// Asking for a file's size takes a tenth of a fast round trip, so a reply that soon follows another only looks for new
 	// bytes in the tail. That could miss nothing but NULs, which then come with a later reply.
-	askInterval = time.Millisecond
+	askInterval = 20 * time.Millisecond
 )
 
 func captureOutput() (*output, error) {

@@ -5,23 +5,25 @@ import (
 	"sync/atomic"
 	"time"
 
+	"rcuda/proto/monitor"
 	"rcuda/proto/wire"
 )
 
 const (
 	// maxExecutors bounds the blocking calls that can wait at once without holding up the queue.
 	maxExecutors = 1024
+	// The watchdog looks this often, and takes the queue from a call that then lasts another tick. Looking more often
+	// costs a crowded machine much of its throughput.
+	lookInterval = 32 * time.Millisecond
 	tick         = time.Millisecond
-	// While the queue is stuck in a queued call, only a look at the socket shows that the client has gone.
-	hangupTicks = 100
-	idleTicks   = 100
+	idleLooks    = 3
 )
 
 // relay passes the queue from an executor that waits to one that does not.
 //
 // A blocking call has not returned to its thread, so the calls behind it are from other threads and need not wait for
 // it. Handing over costs a thread's wake-up, so it is done at once only if the client says that it has other threads.
-// Otherwise a watchdog does it when the call has lasted a whole tick.
+// Otherwise a watchdog does it when it finds a call that lasts.
 type relay struct {
 	turn    atomic.Uint64 // a count of calls, above one of the states
 	dozing  atomic.Bool   // the watchdog sleeps until it is roused
@@ -75,10 +77,11 @@ func (s *session) takeOver(turn uint64) {
 }
 
 func (s *session) passQueue() {
-	s.relay.count.Add(1)
+	executors := s.relay.count.Add(1)
 	select {
 	case s.relay.standby <- struct{}{}:
 	default:
+		monitor.Allow(int(executors))
 		go s.execute()
 	}
 }
@@ -96,24 +99,27 @@ func (s *session) execute() {
 func (s *session) watch() {
 	r := &s.relay
 	for last, same := uint64(0), 0; !s.over.Load(); {
-		time.Sleep(tick)
+		time.Sleep(lookInterval)
 		turn := r.turn.Load()
+		if turn%states == offered {
+			time.Sleep(tick)
+			s.takeOver(turn)
+		}
 		if same++; turn != last {
 			last, same = turn, 0
 			continue
 		}
 		switch state := turn % states; {
-		case state == between && same >= idleTicks:
+		case state == between && same >= idleLooks:
 			r.dozing.Store(true)
 			// If a call has begun meanwhile, whoever clears the flag decides whether a signal is on its way.
 			if r.turn.Load() == turn && !s.over.Load() || !r.dozing.Swap(false) {
 				<-r.rouse
 			}
-		case state != between && same%hangupTicks == 0 && s.Conn.Hungup():
+		case state != between && s.Conn.Hungup():
+			// While the queue is stuck in a queued call, only a look at the socket shows that the client has gone.
 			s.end(io.EOF)
 			return
-		case state == offered:
-			s.takeOver(turn)
 		}
 	}
 }

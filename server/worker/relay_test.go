@@ -45,7 +45,7 @@ func TestNothingOvertakesAQueuedCall(t *testing.T) {
 		r.succeed(queued(hold))
 		behind := r.start(blocking(0))
 		r.reached(hold)
-		time.Sleep(20 * time.Millisecond) // many of the watchdog's ticks
+		time.Sleep(100 * time.Millisecond) // several of the watchdog's looks
 		if len(r.entered) > 0 {
 			t.Fatal("a later call has begun")
 		}

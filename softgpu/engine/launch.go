@@ -77,7 +77,7 @@ func (k *Kernel) Launch(ctx context.Context, c Config, env *Env) (Stats, error) 
 	}
 	copy(unsafe.Slice((*byte)(l.params), k.ParamBytes), c.Params)
 	inFlight := c.Grid.count()
-	workers := min(inFlight, uint64(runtime.GOMAXPROCS(0)))
+	workers := min(inFlight, uint64(Cores()))
 	if !c.Cooperative {
 		inFlight = min(inFlight, uint64(max(env.Multiprocessors, 1))*min(blocksEach, threadsEach/c.Block.count()))
 	}
@@ -217,3 +217,9 @@ func (w *worker) admit() bool {
 	w.resident = append(w.resident, c)
 	return true
 }
+
+// cores is read at start-up, since a process may later add processors for threads that only wait.
+var cores = runtime.GOMAXPROCS(0)
+
+// Cores is how many goroutines are worth running at once.
+func Cores() int { return min(cores, runtime.GOMAXPROCS(0)) }

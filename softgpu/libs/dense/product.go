@@ -4,10 +4,10 @@ package dense
 
 import (
 	"math"
-	"runtime"
 	"sync"
 	"sync/atomic"
 
+	"rcuda/softgpu/engine"
 	"rcuda/softgpu/libs/kit"
 )
 
@@ -71,7 +71,7 @@ func runTiles[F float](p *Product, spaces *sync.Pool) {
 	}
 	var others sync.WaitGroup
 	if kit.Cost(p.D.Rows, p.D.Cols, p.A.Cols) >= parallelCost {
-		for range min(tiles, runtime.GOMAXPROCS(0)) - 1 {
+		for range min(tiles, engine.Cores()) - 1 {
 			others.Go(work)
 		}
 	}
