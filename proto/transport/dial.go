@@ -70,8 +70,12 @@ func FromDescriptor(fd int) (Conn, error) {
 	return adopt(fd, name)
 }
 
+// maxUnsent keeps a large copy from queueing megabytes in the kernel, ahead of another thread's small call.
+const maxUnsent = 512 << 10
+
 func adopt(fd int, name string) (Conn, error) {
 	unix.CloseOnExec(fd)
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent) // only speed depends on it
 	err := unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
 	if err == nil {
 		err = errors.Join(unix.SetNonblock(fd, false), watchPeer(fd))

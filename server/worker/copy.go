@@ -73,30 +73,37 @@ func (x *executor) copyOut(s *staging, src cu.CUdeviceptr, b *cu.CUDA_MEMCPY3D, 
 	return p, x.CuMemcpy3DAsync_v2(b, stream)
 }
 
+// downloadPiece is small enough for two to stay in a core's cache between the device's copy and the network's.
+const downloadPiece = wire.Piece / 4
+
 // download sends each piece while the device copies the next.
 func (x *executor) download(a *calls.RcDownloadArgs) cu.CUresult {
 	context, result := x.current()
-	if result != 0 {
-		return result
+	if result != 0 || a.Size == 0 {
+		return cmp.Or(result, x.CuStreamSynchronize(a.Stream))
 	}
 	s := &context.downloads
-	var previous piece
-	for offset := uint64(0); result == 0 && offset < a.Size; offset += wire.Piece {
-		size := uint32(min(a.Size-offset, wire.Piece))
-		var p piece
-		p, result = x.copyOut(s, a.Src+cu.CUdeviceptr(offset), nil, size, a.Stream)
-		if result == 0 && offset+uint64(size) < a.Size {
-			result = s.mark(x, &p, a.Stream)
+	var pair [2]piece
+	defer func() { s.release(pair[0]); s.release(pair[1]) }()
+	next, previous := &pair[0], &pair[1]
+	for offset := uint64(0); result == 0 && offset < a.Size; offset += downloadPiece {
+		size := min(a.Size-offset, downloadPiece)
+		if next.block == nil {
+			if *next, result = s.take(x, uint32(size)); result != 0 {
+				break
+			}
 		}
-		if result == 0 && previous.block != nil {
-			result = x.sendPiece(previous, x.CuEventSynchronize(previous.event), offset == wire.Piece)
+		next.data = next.data[:size]
+		result = x.CuMemcpyDtoHAsync_v2(next.address(), a.Src+cu.CUdeviceptr(offset), size, a.Stream)
+		if result == 0 && offset+size < a.Size {
+			result = s.mark(x, next, a.Stream)
 		}
-		s.release(previous)
-		previous = p
+		if result == 0 && offset > 0 {
+			result = x.sendPiece(*previous, x.CuEventSynchronize(previous.event), offset == downloadPiece)
+		}
+		next, previous = previous, next
 	}
-	result = x.sendPiece(previous, cmp.Or(result, x.CuStreamSynchronize(a.Stream)), a.Size <= wire.Piece)
-	s.release(previous)
-	return result
+	return x.sendPiece(*previous, cmp.Or(result, x.CuStreamSynchronize(a.Stream)), a.Size <= downloadPiece)
 }
 
 func (x *executor) sendPiece(p piece, waited cu.CUresult, isFirst bool) cu.CUresult {

@@ -53,7 +53,8 @@ func (s *staging) take(x *executor, size uint32) (piece, cu.CUresult) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for len(s.inFlight) > usualPieces && s.retire(x, s.inFlight[0]) {
+	// A large piece looks at once, since memory that has just been used is still in the cache.
+	for (len(s.inFlight) > usualPieces || len(s.inFlight) > 0 && size > smallFrame) && s.retire(x, s.inFlight[0]) {
 		s.inFlight = s.inFlight[1:]
 	}
 	for s.current == nil || s.current.used+int(size) > blockBytes {
@@ -111,7 +112,7 @@ func (s *staging) retire(x *executor, p piece) bool {
 // mark records an event that happens when the stream is done with the piece.
 func (s *staging) mark(x *executor, p *piece, stream cu.CUstream) cu.CUresult {
 	s.mu.Lock()
-	if n := len(s.events); n > 0 {
+	if n := len(s.events); n > 0 && p.event == 0 {
 		p.event, s.events = s.events[n-1], s.events[:n-1]
 	}
 	s.mu.Unlock()
