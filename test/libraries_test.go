@@ -138,18 +138,25 @@ func TestALibraryThatIsNotForwardedIsNamed(t *testing.T) {
 	wantStreams(t, preloading(t, "127.0.0.1:1", commandOf(program)), "", library, "rcuda does not forward it")
 }
 
+// waitedIn lists those of a library's functions that made round trips, each with their number.
+func waitedIn(report stats.Report, prefix string) (list []string) {
+	for name, c := range report.Functions {
+		if strings.HasPrefix(name, prefix) && c.RoundTrips > 0 {
+			list = append(list, fmt.Sprint(name, " ", c.RoundTrips))
+		}
+	}
+	slices.Sort(list)
+	return list
+}
+
 func TestLibraryTraffic(t *testing.T) {
 	program := conformanceProgram(t, toolkit.Default(t), "blas")
 	server := harness.StartServer(t)
 	run := func(name string) stats.Report { return server.Run(t, commandOf(program, name)).OK(t).Stats }
-	waited := func(report stats.Report) (list []string) {
-		for name, c := range report.Functions {
-			if strings.HasPrefix(name, "cublas") && c.RoundTrips > 0 && name != "cublasCreate_v2" { // which also opens the context
-				list = append(list, fmt.Sprint(name, " ", c.RoundTrips))
-			}
-		}
-		slices.Sort(list)
-		return list
+	waited := func(report stats.Report) []string {
+		return slices.DeleteFunc(waitedIn(report, "cublas"), func(entry string) bool {
+			return strings.HasPrefix(entry, "cublasCreate_v2 ") // which also opens the context
+		})
 	}
 	one, many := run("steps_one"), run("steps_many")
 	// The library judges each of these once. cuBLASLt's first request also shows that the server has it.
@@ -161,7 +168,7 @@ func TestLibraryTraffic(t *testing.T) {
 	if got := waited(run("settings")); !slices.Equal(got, want) {
 		t.Errorf("setters and getters waited in %q, want %q", got, want)
 	}
-	if got := waited(run("batched_solve")); got != nil {
+	if got := waited(run("batched_solve")); len(got) > 0 {
 		t.Errorf("a batched solve waited in %q", got)
 	}
 }

@@ -56,6 +56,7 @@ func dimensionsOf(c kit.Call, kind curand.CurandRngType_t) int {
 	if kind == curand.CURAND_RNG_QUASI_DEFAULT || kind == curand.CURAND_RNG_QUASI_SOBOL32 {
 		return 1
 	}
+	kit.Require(kind >= curand.CURAND_RNG_PSEUDO_DEFAULT && kind <= curand.CURAND_RNG_QUASI_SCRAMBLED_SOBOL64, curand.CURAND_STATUS_TYPE_ERROR)
 	c.Supported(kind == curand.CURAND_RNG_PSEUDO_DEFAULT || kind == curand.CURAND_RNG_PSEUDO_XORWOW, "%v", kind)
 	return 0
 }
