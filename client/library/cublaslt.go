@@ -66,7 +66,8 @@ func (t *Thread) ltObject(kind handle.Kind, address int64) (int64, Status) {
 			}
 		}
 	}
-	key := append(d, byte(t.release))
+	room[len(d)] = byte(t.release)
+	key := room[:len(d)+1]
 	o := t.lt.objects[string(key)]
 	if o == nil {
 		var status Status

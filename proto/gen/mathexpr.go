@@ -113,7 +113,7 @@ func (t *translation) function(e ast.Expr) string {
 		return t.spell(method.X) + "." + method.Sel.Name
 	}
 	switch name := lastName(e); {
-	case strings.Contains(" min max len int64 float64 ", " "+name+" "):
+	case slices.Contains([]string{"min", "max", "len", "int64", "float64"}, name):
 		return name
 	case t.lib.sharedHelpers[api.GoName(name)]:
 		return "libcall." + api.GoName(name)

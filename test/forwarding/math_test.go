@@ -224,10 +224,10 @@ func (c *mathCall) fill(p *libcall.Param) {
 	case use != nil:
 		size := n * int64(use.Size)
 		m := mathMemory{param: p, use: use, written: c.random(size)}
-		switch m.program, m.result = c.random(size), slices.Clone(m.written); {
-		case use.Op == codec.String:
+		switch m.program, m.result = c.random(size), slices.Clone(m.written); use.Op {
+		case codec.String:
 			m.program = []byte("some text\x00")
-		case use.Op == codec.NewHandle:
+		case codec.NewHandle:
 			c.objects++
 			c.made[1], m.program = c.objects<<6, make([]byte, 8)
 			copy(m.written, abi.BytesOf(&c.made[1]))
