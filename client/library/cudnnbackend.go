@@ -1,6 +1,7 @@
 package library
 
 import (
+	"bytes"
 	"maps"
 	"slices"
 
@@ -185,8 +186,10 @@ func (t *Thread) CudnnBackendGetAttribute(h backendHandle, name attributeName, t
 	if b.answerFromSurvey(&q) {
 		return 0
 	}
-	// Programs ask for more values than they have room for, once they know how many there are.
-	room, n := make([]byte, libcall.AttributeBytes(int64(typ), requested)+1), int64(0)
+	// Programs ask for more values than they have room for, once they know how many there are. Others pass no count, so the
+	// library's may not be relied on either. What the library wrote is therefore also told from a filler.
+	const filler = 0xa5
+	room, n := bytes.Repeat([]byte{filler}, int(libcall.AttributeBytes(int64(typ), requested)+1)), int64(0)
 	var into uintptr
 	if array != 0 {
 		into = uintptr(t.keep(abi.Pointer(abi.Addr(&room[0]))))
@@ -194,7 +197,11 @@ func (t *Thread) CudnnBackendGetAttribute(h backendHandle, name attributeName, t
 	status := t.remote.CudnnBackendGetAttribute(h, name, typ, requested, &n, into)
 	if status == 0 {
 		abi.Put(count, n)
-		copy(abi.Bytes(array, uint64(libcall.AttributeBytes(int64(typ), max(0, min(n, requested))))), room)
+		size, written := libcall.AttributeBytes(int64(typ), 1), int64(len(room)-1)
+		for written > 0 && room[written-1] == filler {
+			written--
+		}
+		copy(abi.Bytes(array, uint64(size*max((written+size-1)/size, min(n, requested)))), room)
 	}
 	return status
 }

@@ -135,7 +135,7 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t d, cudnnBackendA
   if (((Descriptor *)d)->finalized != 1) return CUDNN_STATUS_NOT_INITIALIZED;
   const Attribute *a = find(d, name);
   REQUIRE(a && a->type == type);
-  if (count) *count = a->count;
+  if (count && name != CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE) *count = a->count;  // a value must arrive without its count
   for (int i = 0; data && i < requested && i < a->count; i++) {
     if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR) *((Descriptor **)data)[i] = *((Descriptor **)a->data)[i];
     else memcpy((char *)data + i * sizeOf(type), (char *)a->data + i * sizeOf(type), sizeOf(type));
