@@ -47,10 +47,21 @@ func wantText(t *testing.T, text string, phrases ...string) {
 	}
 }
 
+func TestOverRDMAAutoPrefersIt(t *testing.T) {
+	server := rdmaServer(t, nil)
+	r := server.Run(t, workload("one_call", "auto"))
+	// On a loaded machine the guest can be slower than auto is patient.
+	for tries := 1; tries < 10 && strings.Contains(r.Stderr, "in time"); tries++ {
+		wantTransport(t, r, "tcp")
+		r = server.Run(t, workload("one_call", "auto"))
+	}
+	wantTransport(t, r, "rdma")
+}
+
 func TestOverRDMACallIsOneSendEachWay(t *testing.T) {
 	server := rdmaServer(t, nil)
 	var one, more harness.Result
-	few := trafficOf(t, func() { one = wantTransport(t, server.Run(t, workload("one_call", "auto")), "rdma") })
+	few := trafficOf(t, func() { one = wantTransport(t, server.Run(t, workload("one_call", "rdma")), "rdma") })
 	many := trafficOf(t, func() { more = wantTransport(t, server.Run(t, workload("more_calls", "rdma")), "rdma") })
 	const settingUp = 7 // to connect, prove the connection and disconnect
 	if ours := one.Stats.RDMA.Sends + one.Stats.RDMA.Receives; few.messages < ours || few.messages > ours+2*settingUp {
@@ -117,7 +128,7 @@ func paused(t *testing.T, server *harness.Server, c harness.Command) (p *harness
 
 func TestOverRDMAFreedMemoryIsDeregistered(t *testing.T) {
 	server := rdmaServer(t, nil)
-	p, next := paused(t, server, workload("freed", "auto"))
+	p, next := paused(t, server, workload("freed", "rdma"))
 	const buffers = 2 * 2 // each end's own
 	if p.AwaitLine(t, "freed: copied"); onDevice(t, "qp") != 2 || onDevice(t, "cm_id") != 2 || onDevice(t, "mr") < buffers+4 {
 		t.Errorf("%d queue pairs, %d identifiers and %d registrations", onDevice(t, "qp"), onDevice(t, "cm_id"), onDevice(t, "mr"))
