@@ -18,6 +18,7 @@ static const struct {
 	{"libcuda.so", "libcuda.so.1"},
 	{"libcudart.so.12", "libcudart.so.12"},
 	{"libcudart.so.13", "libcudart.so.13"},
+	{"libnvidia-ml.so", "libnvidia-ml.so.1"},
 #define SONAME(name) {#name, #name},
 #define FUNCTION(...)
 #include "libraries.gen.h"
@@ -55,7 +56,7 @@ EXPORT char *la_objsearch(const char *name, uintptr_t *cookie, unsigned flag)
 	(void)cookie;
 	static char target[PATH_MAX];
 	const char *file = basename(name), *suffix = strrchr(file, '.');
-	if (strncmp(file, "libcu", 5) != 0)
+	if (strncmp(file, "libcu", 5) != 0 && strncmp(file, "libnvidia-ml.", 13) != 0)
 		return (char *)name;
 	char *path = flag == LA_SER_ORIG ? ours(file) : NULL;
 	// A name without a version, such as /usr/local/cuda/lib64/libcublas.so, is a link that leads to one.

@@ -6,7 +6,7 @@ CLIENT_OBJ := $(BUILD)/obj/interpose
 CLIENT_DEPS := $(wildcard interpose/*.h) interpose/core/bridge.h interpose/build.mk
 CLIENT_CC = $(CC) $(CFLAGS) -D_GNU_SOURCE -fPIC -fvisibility=hidden
 CLIENT_LINK = $(CLIENT_CC) -shared $(LDFLAGS) -Wl,-z,now,-z,relro,-z,nodelete -o $@
-CLIENT_PARTS := $(patsubst %,$(CLIENT_OBJ)/%.o,calls errors forward.gen launch libraries lookup process redirect registry symbols)
+CLIENT_PARTS := $(patsubst %,$(CLIENT_OBJ)/%.o,calls errors forward.gen launch libraries lookup process redirect registry say symbols)
 
 # The math libraries, and the names without a version, which link to the newest.
 MATH_SONAMES := $(shell sed -n 's/^SONAME(\(.*\))$$/\1/p' interpose/libraries.gen.h)

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <limits.h>
 #include <pthread.h>
-#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,24 +27,6 @@ static struct connection {
 	ino_t inode;
 	struct connection *next;
 } *_Atomic connections;
-
-void say(const char *format, ...)
-{
-	int saved_errno = errno;
-	char line[1024] = "rcuda: ";
-	size_t length = strlen(line);
-	va_list args;
-	va_start(args, format);
-	vsnprintf(line + length, sizeof line - length, format, args);
-	va_end(args);
-	for (; line[length]; length++)
-		if ((unsigned char)line[length] < ' ')
-			line[length] = '?';
-	line[length++] = '\n';
-	while (write(STDERR_FILENO, line, length) < 0 && errno == EINTR)
-		continue;
-	errno = saved_errno;
-}
 
 static void write_stream(int fd, const void *text, size_t length)
 {

@@ -4,6 +4,7 @@
 #include <link.h>
 
 #include "core/bridge.h"
+#include "say.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -59,7 +60,6 @@ extern struct host host;
 bool start_core(void);
 void lock_process(void); // guards the registry and the core's start
 void unlock_process(void);
-void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 // registry.c
 void replay_registry(void);

@@ -85,5 +85,6 @@ var emitters = []func(*api.API, *output) error{
 	emitSoftLibraries,
 	emitServices,
 	emitMath,
+	emitNVML,
 	emitCoverage,
 }
