@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"fmt"
-	"io"
 	"net"
 	"sync"
 	"time"
@@ -25,13 +24,13 @@ const (
 )
 
 func (s *supervisor) serveControl(ctx context.Context) {
-	server := grpc.NewServer(
+	server := grpc.NewServer(append(s.controlAccess(),
 		grpc.ConnectionTimeout(s.Limits.Handshake),
 		grpc.MaxRecvMsgSize(maxControlMessage),
 		grpc.MaxHeaderListSize(maxControlMessage),
 		grpc.MaxConcurrentStreams(maxControlStreams),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: maxControlIdle}),
-	)
+	)...)
 	control.RegisterControlServer(server, controlService{supervisor: s})
 	checks := health.NewServer()
 	checks.SetServingStatus(control.Control_ServiceDesc.ServiceName, grpc_health_v1.HealthCheckResponse_SERVING)
@@ -76,18 +75,35 @@ func newControlListener(addr net.Addr, limit int) *controlListener {
 	return l
 }
 
-// deliver takes over conn, whose bytes from the very first come out of stream.
-func (l *controlListener) deliver(conn net.Conn, stream io.Reader) error {
-	if !l.slots.take() {
-		return fmt.Errorf("the server is at its limit of %d gRPC connections", cap(l.slots))
+// routeControl passes a connection to gRPC. One that is not authenticated stays pending, and lasts no longer than a handshake.
+func (s *supervisor) routeControl(conn *peer) {
+	if conn.denied != nil {
+		closed := make(chan struct{})
+		defer time.AfterFunc(s.Limits.Handshake, func() { conn.Close() }).Stop()
+		s.grpc.deliver(conn, func() { close(closed) })
+		select {
+		case <-closed:
+		case <-s.grpc.open.Done():
+		}
+		return
 	}
+	if !s.grpc.slots.take() {
+		s.refuse(conn, fmt.Errorf("the server is at its limit of %d gRPC connections", cap(s.grpc.slots)))
+		conn.Close()
+		return
+	}
+	_ = conn.SetDeadline(time.Time{})
+	s.grpc.deliver(conn, s.grpc.slots.release)
+}
+
+// deliver takes over conn, and calls release when it is closed.
+func (l *controlListener) deliver(conn *peer, release func()) {
 	// gRPC's Stop would wait out a connection that stalls in its handshake.
 	forget := context.AfterFunc(l.open, func() { conn.Close() })
 	select {
-	case l.incoming <- &controlConn{conn, stream, sync.OnceFunc(func() { forget(); l.slots.release() })}:
+	case l.incoming <- &controlConn{conn, conn, sync.OnceFunc(func() { forget(); release() })}:
 	case <-l.open.Done():
 	}
-	return nil
 }
 
 func (l *controlListener) Accept() (net.Conn, error) {
@@ -107,12 +123,10 @@ func (l *controlListener) Close() error {
 }
 
 type controlConn struct {
-	net.Conn
-	stream  io.Reader
-	release func()
+	net.Conn // hides the socket, which gRPC must not read past TLS
+	peer     *peer
+	release  func()
 }
-
-func (c *controlConn) Read(p []byte) (int, error) { return c.stream.Read(p) }
 
 func (c *controlConn) Close() error {
 	c.release()

@@ -16,26 +16,29 @@ import (
 
 	"go.uber.org/zap"
 
+	"rcuda/proto/authority"
 	"rcuda/proto/control"
 	"rcuda/proto/hello"
 	"rcuda/server/modules"
+	"rcuda/server/tenant"
 )
 
 // Limits bounds what clients can make the supervisor hold.
 type Limits struct {
-	Sessions    int           // each is a process
-	Attached    int           // further connections that a session may open in its life
-	Pending     int           // connections that have not finished their handshake
-	Control     int           // gRPC connections
-	Handshake   time.Duration // for a connection to say what it wants
-	WorkerStart time.Duration // for a worker to load the driver
-	ModuleCache uint64        // bytes of module images
+	Sessions          int           // each is a process
+	Attached          int           // further connections that a session may open in its life
+	Pending           int           // connections that have not finished their handshake
+	PendingPerAddress int           // those of them from one machine
+	Control           int           // gRPC connections
+	Handshake         time.Duration // for a connection to say what it wants
+	WorkerStart       time.Duration // for a worker to load the driver
+	ModuleCache       uint64        // bytes of module images
 }
 
 // DefaultLimits gives up on a worker in time to tell the client why.
 var DefaultLimits = Limits{
 	Sessions: 256, Attached: 16, Pending: 1024, Control: 256, Handshake: hello.Timeout, WorkerStart: hello.Timeout - time.Second,
-	ModuleCache: 1 << 30,
+	ModuleCache: 1 << 30, PendingPerAddress: 256,
 }
 
 // Driver is what the supervisor says about the driver that its workers load.
@@ -53,16 +56,17 @@ type Config struct {
 	Version string
 	Limits  Limits
 	Log     *zap.Logger
+	Keys    *authority.Verifier // nil if connections are plain and clients anonymous
 }
 
-// Listen opens the port. There is no authentication, so any address beyond loopback needs insecure.
-func Listen(address string, insecure bool) (*net.TCPListener, error) {
+// Listen opens the port. An address beyond loopback must be allowed, as it is with keys or --insecure.
+func Listen(address string, beyondLoopback bool) (*net.TCPListener, error) {
 	addr, err := net.ResolveTCPAddr("tcp", strings.TrimSpace(address))
 	if err != nil {
 		return nil, fmt.Errorf("--listen wants HOST:PORT: %w", err)
 	}
-	if !addr.IP.IsLoopback() && !insecure {
-		return nil, fmt.Errorf("listening on %q needs --insecure: whoever can reach that address could run code as this user", address)
+	if !addr.IP.IsLoopback() && !beyondLoopback {
+		return nil, fmt.Errorf("listening on %q needs --insecure or, better, --keys (see \"rcuda keys init\"): whoever can reach that address could use the GPUs and read the traffic", address)
 	}
 	if addr.IP.To4() != nil {
 		return net.ListenTCP("tcp4", addr) // "tcp" would widen 0.0.0.0 to IPv6
@@ -72,10 +76,13 @@ func Listen(address string, insecure bool) (*net.TCPListener, error) {
 
 type supervisor struct {
 	Config
-	pending  slots
-	sessions *sessions
-	modules  *modules.Cache
-	grpc     *controlListener
+	pending   slots
+	strangers tally // of pending, by machine
+	tenants   tally // of sessions
+	grants    grants
+	sessions  *sessions
+	modules   *modules.Cache
+	grpc      *controlListener
 }
 
 // slots is a counting semaphore that never waits.
@@ -104,6 +111,9 @@ func Serve(ctx context.Context, listener *net.TCPListener, config Config) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { s.serveControl(ctx) })
+	if s.Keys != nil {
+		running.Go(func() { s.reviewGrants(ctx) })
+	}
 	context.AfterFunc(ctx, func() { listener.Close() })
 	for {
 		conn, err := listener.AcceptTCP()
@@ -113,44 +123,50 @@ func Serve(ctx context.Context, listener *net.TCPListener, config Config) {
 		case err != nil: // such as too many open files, which passes
 			s.Log.Warn("cannot accept a connection", zap.Error(err))
 			time.Sleep(100 * time.Millisecond)
-		case s.pending.take():
-			running.Go(func() { s.route(ctx, conn) })
 		default:
-			s.refuse(conn, fmt.Errorf("%d other connections have not finished their handshake", s.Limits.Pending))
-			conn.Close()
+			if settled, err := s.admit(conn); err != nil {
+				s.refuse(conn, err)
+				conn.Close()
+			} else {
+				running.Go(func() { s.route(ctx, conn, settled) })
+			}
 		}
 	}
 }
 
 // route sends a new connection where its first bytes say. It holds a pending slot until the
 // connection is counted elsewhere or closed.
-func (s *supervisor) route(ctx context.Context, conn *net.TCPConn) {
-	settled := sync.OnceFunc(s.pending.release)
+func (s *supervisor) route(ctx context.Context, socket *net.TCPConn, settled func()) {
 	defer settled()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	_ = conn.SetReadDeadline(time.Now().Add(s.Limits.Handshake)) // replies are too short to wait
+	defer context.AfterFunc(ctx, func() { socket.Close() })()
+	_ = socket.SetDeadline(time.Now().Add(s.Limits.Handshake))
 
-	start, err := sniff(conn)
-	stream := io.MultiReader(strings.NewReader(start), conn)
-	switch {
-	case start == "" && !errors.Is(err, os.ErrDeadlineExceeded): // a check that the port is open
-		conn.Close()
+	start, err := sniff(socket)
+	if start == "" && !errors.Is(err, os.ErrDeadlineExceeded) { // a check that the port is open
+		socket.Close()
 		return
-	case start == http2Start:
-		_ = conn.SetDeadline(time.Time{})
-		if err := s.grpc.deliver(conn, stream); err != nil {
-			s.refuse(conn, err)
-			conn.Close()
-		}
+	}
+	conn, err := s.identify(socket, start)
+	if err != nil {
+		s.Log.Warn("refused a connection", zap.Stringer("client", socket.RemoteAddr()), zap.Error(err))
+		socket.Close()
+		return
+	}
+	if conn.control {
+		s.routeControl(conn)
 		return
 	}
 	defer conn.Close()
-	request, err := hello.ReadRequest(stream)
+	_ = conn.SetWriteDeadline(time.Time{}) // replies are too short to wait
+	var request hello.Request
+	if err = conn.denied; err == nil {
+		request, err = hello.ReadRequest(conn)
+	}
 	if err == nil {
 		if request.Secret != "" {
 			err = s.attach(conn, request.Secret)
 		} else {
-			err = s.runSession(ctx, conn, request, settled)
+			err = s.runSession(tenant.With(ctx, conn.who), conn, request, settled)
 		}
 	}
 	if err != nil && ctx.Err() == nil {
@@ -158,7 +174,7 @@ func (s *supervisor) route(ctx context.Context, conn *net.TCPConn) {
 		// Closing over unread bytes would reset the connection, which may overtake the refusal.
 		_ = conn.CloseWrite()
 		_ = conn.SetDeadline(time.Now().Add(time.Second))
-		_, _ = io.CopyN(io.Discard, conn, 1<<20)
+		_, _ = io.CopyN(io.Discard, socket, 1<<20)
 	}
 }
 

@@ -29,6 +29,8 @@ import (
 
 const roleVariable = "SERVER_TEST_WORKER"
 
+var plain hello.Access
+
 // TestMain doubles as a worker that greets each connection with its process id and number, then echoes.
 func TestMain(m *testing.M) {
 	role := os.Getenv(roleVariable)
@@ -124,20 +126,20 @@ func (f fixture) greeting(conn io.ReadCloser) (pid, number int) {
 
 func (f fixture) open() (conn transport.Conn, welcome hello.Welcome, worker int) {
 	f.Helper()
-	conn, welcome, err := hello.Open(f.addr)
+	conn, welcome, err := plain.Open(f.addr)
 	f.must(err)
 	worker, _ = f.greeting(conn)
 	return conn, welcome, worker
 }
 
 func (f fixture) opens() bool {
-	conn, _, err := hello.Open(f.addr)
+	conn, _, err := plain.Open(f.addr)
 	return err == nil && conn.Close() == nil
 }
 
 func (f fixture) refusal(want string) {
 	f.Helper()
-	if _, _, err := hello.Open(f.addr); err == nil || !strings.Contains(err.Error(), want) {
+	if _, _, err := plain.Open(f.addr); err == nil || !strings.Contains(err.Error(), want) {
 		f.Errorf("got %v, want a refusal with %q", err, want)
 	}
 }
@@ -167,14 +169,14 @@ func TestEachSessionHasAWorkerThatGetsItsConnections(t *testing.T) {
 	if worker == otherWorker || welcome.Secret == other.Secret || welcome.Driver != "a test driver" || !welcome.Software {
 		t.Errorf("workers %d and %d, welcomes %+v and %+v", worker, otherWorker, welcome, other)
 	}
-	second, err := hello.Attach(f.addr, welcome)
+	second, err := plain.Attach(f.addr, welcome)
 	f.must(err)
 	if pid, number := f.greeting(second); pid != worker || number != 1 {
 		t.Errorf("attached as connection %d of worker %d, want 1 of %d", number, pid, worker)
 	}
 	first.Close()
 	f.eventually("the session to be forgotten", func() bool {
-		_, err := hello.Attach(f.addr, welcome)
+		_, err := plain.Attach(f.addr, welcome)
 		return err != nil && strings.Contains(err.Error(), "no such session")
 	})
 	if alive(worker) || !alive(otherWorker) {
@@ -186,10 +188,10 @@ func TestASessionHasFewConnections(t *testing.T) {
 	f := start(t, "echo", func(l *Limits) { l.Attached = 1 })
 	for range 2 { // each session has its own count
 		_, welcome, _ := f.open()
-		second, err := hello.Attach(f.addr, welcome)
+		second, err := plain.Attach(f.addr, welcome)
 		f.must(err)
 		f.greeting(second)
-		if _, err := hello.Attach(f.addr, welcome); err == nil || !strings.Contains(err.Error(), "limit of 1 further") {
+		if _, err := plain.Attach(f.addr, welcome); err == nil || !strings.Contains(err.Error(), "limit of 1 further") {
 			t.Errorf("a third connection: %v", err)
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -21,6 +20,7 @@ import (
 
 type session struct {
 	info     *control.Session
+	token    string // the ID of the credential that opened it, if any
 	welcome  hello.Welcome
 	worker   *handoff.Worker
 	log      *zap.Logger
@@ -68,11 +68,16 @@ func (all *sessions) list() (list []*control.Session) {
 }
 
 // runSession starts a worker and returns when it has ended. An error is a refusal, with conn still open.
-func (s *supervisor) runSession(ctx context.Context, conn *net.TCPConn, request hello.Request, settled func()) error {
+func (s *supervisor) runSession(ctx context.Context, conn *peer, request hello.Request, settled func()) error {
 	if !s.sessions.slots.take() {
 		return fmt.Errorf("the server is at its limit of %d sessions (--max-sessions)", s.Limits.Sessions)
 	}
 	defer s.sessions.slots.release()
+	release := s.tenants.take(conn.who.Name, conn.who.Sessions)
+	if release == nil {
+		return fmt.Errorf("the tenant %s is at its limit of %d sessions", conn.who.Name, conn.who.Sessions)
+	}
+	defer release()
 	id := s.sessions.lastID.Add(1)
 	worker, err := handoff.Start(s.Worker(id))
 	if err != nil {
@@ -84,8 +89,7 @@ func (s *supervisor) runSession(ctx context.Context, conn *net.TCPConn, request 
 		return err
 	}
 	settled()
-	// Clients are not authenticated, so each machine counts as a tenant.
-	go s.modules.Serve(worker.Modules, conn.RemoteAddr().(*net.TCPAddr).IP.String())
+	go s.modules.Serve(worker.Modules, conn.who.Name)
 
 	opened := &session{
 		info: &control.Session{
@@ -94,11 +98,14 @@ func (s *supervisor) runSession(ctx context.Context, conn *net.TCPConn, request 
 		},
 		welcome: hello.Welcome{Session: id, Secret: rand.Text(), Driver: s.Driver.Description, Software: s.Driver.Software},
 		worker:  worker,
+		token:   conn.grant.ID,
 		log:     s.Log.With(zap.Uint64("session", id)),
 	}
 	defer s.sessions.add(opened)()
+	defer s.whileGranted(conn, func(reason error) { opened.log.Warn("ending the session", zap.Error(reason)); worker.Stop() })()
 	opened.log.Info("session opened", zap.String("program", request.Program), zap.Int("pid", request.PID),
-		zap.Stringer("client", conn.RemoteAddr()), zap.Int("worker", worker.PID()), zap.String("transport", "tcp"))
+		zap.Stringer("client", conn.RemoteAddr()), zap.Int("worker", worker.PID()), zap.String("transport", "tcp"),
+		zap.String("tenant", conn.who.Name), zap.String("token", conn.grant.ID))
 	if !opened.join(conn) {
 		return nil
 	}
@@ -110,9 +117,9 @@ func (s *supervisor) runSession(ctx context.Context, conn *net.TCPConn, request 
 	return nil
 }
 
-func (s *supervisor) attach(conn *net.TCPConn, secret string) error {
+func (s *supervisor) attach(conn *peer, secret string) error {
 	found := s.sessions.find(secret)
-	if found == nil {
+	if found == nil || found.token != conn.grant.ID {
 		return errors.New("no such session; it may have ended")
 	}
 	if found.attached.Add(1) > int64(s.Limits.Attached) {
@@ -123,7 +130,7 @@ func (s *supervisor) attach(conn *net.TCPConn, secret string) error {
 }
 
 // join welcomes conn and leaves the worker as its only holder, so that the worker's end is seen as a hang-up.
-func (s *session) join(conn *net.TCPConn) bool {
+func (s *session) join(conn *peer) bool {
 	s.joining.Lock()
 	defer s.joining.Unlock()
 	defer conn.Close()

@@ -60,7 +60,7 @@ func rdmaServer(t *testing.T, prefix []string, args ...string) *harness.Server {
 		}
 		awaitCleanDevice(t)
 	})
-	return &harness.Server{Process: p, Addr: p.AwaitLine(t, "listening on ")}
+	return &harness.Server{Process: p, Addr: p.AwaitLine(t, "listening on "), Flags: []string{"--insecure"}}
 }
 
 // memlock is a prefix that runs a command under a limit on locked memory, from which root is otherwise exempt.

@@ -23,7 +23,7 @@ func TestWithoutAnRDMADevice(t *testing.T) {
 	server := harness.StartServer(t)
 	wantTransport(t, server.Run(t, victim(t, "compute")), "tcp")
 	c := victim(t, "compute")
-	c.Args = append([]string{"env", "RCUDAPROTO=IB"}, c.Args...)
+	c.Args = append([]string{"env", "RCUDAPROTO=IB", "RCUDA_INSECURE=1"}, c.Args...)
 	wantOneComplaint(t, server.Run(t, c), "cannot use RDMA", "no RDMA device")
 	if r := server.Run(t, victim(t, "compute", "--transport", "rdma")); r.Status != 125 || !strings.Contains(r.Stderr, "no RDMA device") {
 		t.Error(r)

@@ -16,6 +16,7 @@ import (
 // Command returns rcuda's command line.
 func Command() *cobra.Command {
 	root := &cobra.Command{Use: "rcuda", Short: "Run unmodified CUDA programs on GPUs in other machines"}
+	root.AddCommand(keysCommand(), tokenCommand())
 	root.AddCommand(runCommand(), envCommand(), smiCommand())
 	return root
 }
@@ -38,7 +39,8 @@ var variables = []struct {
 	{"stats", config.EnvStats, "write counts of calls, round trips and bytes to `FILE` as JSON", false},
 	{"profile", config.EnvProfile, "print at exit which functions waited for the server, how often and for how long", true},
 	{"blocking", config.EnvBlocking, "make every call wait for the server, to find the one that fails", true},
-	{"insecure", config.EnvInsecure, "accept an unauthenticated server; has no effect, since all connections are plain TCP", true},
+	{"insecure", config.EnvInsecure, "without a token, allow plain connections beyond loopback", true},
+	{"token-file", config.EnvTokenFile, "authenticate with the token or certificate in `FILE`, instead of " + config.EnvToken, false},
 }
 
 func addFlags(cmd *cobra.Command) {
@@ -48,6 +50,15 @@ func addFlags(cmd *cobra.Command) {
 		} else {
 			cmd.Flags().String(v.flag, "", usage)
 		}
+	}
+}
+
+// addAccessFlags adds only the flags that say how to reach a server.
+func addAccessFlags(cmd *cobra.Command) {
+	all := &cobra.Command{}
+	addFlags(all)
+	for _, name := range []string{"insecure", "token-file"} {
+		cmd.Flags().AddFlag(all.Flags().Lookup(name))
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"rcuda/proto/hello"
 )
 
 // The variables. RCUDAPROTO, RCUDA_DEVICE_COUNT and RCUDA_DEVICE_<n> are those of the original rCUDA's job scripts.
@@ -27,11 +29,11 @@ const MaxEntries = 1024
 
 // Config is what the environment asks for.
 type Config struct {
+	hello.Access
 	Servers     []string // HOST:PORT, each once, in order of first mention; empty if none is named
 	Devices     []Device // the program's devices in order; nil means every GPU of every server
 	Transport   Transport
 	Stats       string // the file to add statistics to, if any
-	Insecure    bool   // plain connections beyond loopback are acceptable
 	Blocking    bool   // every call waits for the server's answer
 	SharePinned bool   // kernels can reach all page-locked memory, whether or not they seem to need it
 }
@@ -71,6 +73,9 @@ func Load(getenv func(string) string) (Config, error) {
 				return Config{}, fmt.Errorf("%s=%.80q: %w", variable.name, value, err)
 			}
 		}
+	}
+	if err := c.readCredential(getenv); err != nil {
+		return Config{}, err
 	}
 	return c, nil
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"rcuda/proto/hello"
 )
 
 // load reads settings written as NAME=value;NAME=value, without the RCUDA_ prefix.
@@ -24,7 +26,7 @@ func TestLoad(t *testing.T) {
 		"SERVER=::1,[::2],[fe80::3%eth0]:7":   {Servers: []string{"[::1]:8308", "[::2]:8308", "[fe80::3%eth0]:7"}},
 		"SERVER=a;DEVICE_COUNT=1;DEVICE_0=b":  {Servers: []string{"a:8308"}},
 		"TRANSPORT=TCP;BLOCKING=Yes ;STATS=f": {Transport: TCP, Blocking: true, Stats: "f"},
-		"INSECURE=1;BLOCKING=off":             {Insecure: true},
+		"INSECURE=1;BLOCKING=off":             {Access: hello.Access{Insecure: true}},
 		"DEVICE_COUNT=5;DEVICE_0=a:1;DEVICE_1=b@9:2\r;DEVICE_2=a;DEVICE_3=::1@9;DEVICE_4=[::1]:3": {
 			Servers: []string{"a:8308", "b:9", "[::1]:9", "[::1]:8308"},
 			Devices: []Device{{"a:8308", 1}, {"b:9", 2}, {"a:8308", 0}, {"[::1]:9", 0}, {"[::1]:8308", 3}},

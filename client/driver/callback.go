@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 
 	"rcuda/proto/abi/cu"
-	"rcuda/proto/hello"
 	"rcuda/proto/transport"
 	"rcuda/proto/wire"
 )
@@ -114,7 +113,7 @@ func (s *server) attach(meter *Meter) cu.CUresult {
 		return 0
 	}
 	meter.RoundTrips.Add(1)
-	conn, err := hello.Attach(s.address, s.welcome)
+	conn, err := sessions.config.Attach(s.address, s.welcome)
 	if err != nil {
 		return linkResult(s.link.Fail(err))
 	}

@@ -185,7 +185,7 @@ func (t *Thread) openServer(address string) (*server, error) {
 	if len(world.servers)+1 == handle.MaxMakers {
 		return nil, fmt.Errorf("a program can use at most %d servers", handle.MaxMakers-1)
 	}
-	opening, err := hello.Dial(address)
+	opening, err := sessions.config.Dial(address)
 	if err != nil {
 		return nil, err
 	}

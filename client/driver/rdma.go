@@ -28,7 +28,7 @@ var inUse struct {
 func (t *Thread) chooseTransport(s *server, session transport.Conn) error {
 	wanted := sessions.config.Transport
 	_, peer := transport.Addresses(session)
-	if wanted.TriesRDMA(config.Route{Encrypted: false, Loopback: peer.IsLoopback()}) {
+	if wanted.TriesRDMA(config.Route{Encrypted: sessions.config.Credential != nil, Loopback: peer.IsLoopback()}) {
 		invitation, err := t.askForRDMA(s)
 		invited := err == nil
 		if invited {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"rcuda/client/config"
 	"rcuda/client/stats"
@@ -18,12 +19,14 @@ const envStatsOpen = "RCUDA_STATS_OPEN"
 
 // Load returns the configuration that results from putting flags over the environment.
 func Load(flags []install.Setting) (config.Config, error) {
-	return config.Load(func(name string) string {
-		if i := index(flags, name); i >= 0 {
-			return flags[i].Value
-		}
-		return os.Getenv(name)
-	})
+	return config.Load(func(name string) string { return lookup(flags, name) })
+}
+
+func lookup(flags []install.Setting, name string) string {
+	if i := index(flags, name); i >= 0 {
+		return flags[i].Value
+	}
+	return os.Getenv(name)
 }
 
 func index(settings []install.Setting, name string) int {
@@ -54,6 +57,14 @@ func Environment(flags []install.Setting) ([]install.Setting, config.Config, err
 		settings = slices.DeleteFunc(settings, func(s install.Setting) bool { return s.Name == config.EnvStats })
 		settings = append(settings, install.Setting{Name: config.EnvStats, Value: c.Stats})
 	}
+	if path := lookup(flags, config.EnvTokenFile); strings.TrimSpace(path) != "" && !filepath.IsAbs(path) {
+		dir, err := os.Getwd()
+		if err != nil {
+			return nil, c, fmt.Errorf("token file %q: %w", path, err)
+		}
+		settings = slices.DeleteFunc(settings, func(s install.Setting) bool { return s.Name == config.EnvTokenFile })
+		settings = append(settings, install.Setting{Name: config.EnvTokenFile, Value: dir + "/" + path})
+	}
 	return settings, c, nil
 }
 
@@ -73,6 +84,9 @@ func Run(flags []install.Setting, argv []string) error {
 			return err
 		}
 		settings = append(settings, install.Setting{Name: envStatsOpen, Value: c.Stats})
+	}
+	if len(c.Servers) == 0 && c.Credential != nil {
+		return fmt.Errorf("the token names no server: use --server or %s", config.EnvServer)
 	}
 	if len(c.Servers) == 0 {
 		addr, err := startPrivateServer()

@@ -22,32 +22,32 @@ type Opening struct {
 }
 
 // Dial connects for a new session of this process on the server at HOST:PORT. An error is one line that names addr.
-func Dial(addr string) (*Opening, error) {
+func (a Access) Dial(addr string) (*Opening, error) {
 	request := Request{PID: os.Getpid()}
 	if len(os.Args) > 0 {
 		request.Program = Printable(filepath.Base(os.Args[0]))
 	}
-	return dial(addr, request, Timeout)
+	return a.dial(addr, request, Timeout)
 }
 
 // Open starts a session and waits for its welcome.
-func Open(addr string) (transport.Conn, Welcome, error) { return finish(Dial(addr)) }
+func (a Access) Open(addr string) (transport.Conn, Welcome, error) { return finish(a.Dial(addr)) }
 
 // Attach opens a further connection to the worker of a session.
-func Attach(addr string, session Welcome) (transport.Conn, error) {
+func (a Access) Attach(addr string, session Welcome) (transport.Conn, error) {
 	if session.Secret == "" {
 		return nil, fmt.Errorf("server %s: no session to attach to", addr)
 	}
-	conn, _, err := finish(dial(addr, Request{Secret: session.Secret}, Timeout))
+	conn, _, err := finish(a.dial(addr, Request{Secret: session.Secret}, Timeout))
 	return conn, err
 }
 
-func dial(addr string, request Request, limit time.Duration) (*Opening, error) {
+func (a Access) dial(addr string, request Request, limit time.Duration) (*Opening, error) {
 	message, err := encode(request)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := transport.Dial(addr, limit)
+	conn, err := a.Connect(addr, limit)
 	if err != nil {
 		return nil, err
 	}

@@ -45,7 +45,7 @@ func TestOpenThenAttach(t *testing.T) {
 		_ = Accept(&out, want)
 		_, _ = conn.Write(append(out.Bytes(), "a frame"...))
 	})
-	conn, got, err := Open(addr)
+	conn, got, err := Access{}.Open(addr)
 	if err != nil || got != want {
 		t.Fatalf("got %+v, %v", got, err)
 	}
@@ -56,7 +56,7 @@ func TestOpenThenAttach(t *testing.T) {
 	if r := <-requests; r != (Request{Program: "hello.test", PID: os.Getpid()}) {
 		t.Errorf("opened with %+v", r)
 	}
-	second, err := Attach(addr, got)
+	second, err := Access{}.Attach(addr, got)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -86,7 +86,7 @@ func TestClientNamesWhatAnswered(t *testing.T) {
 			_, _ = io.WriteString(conn, answer)
 			_, _ = io.Copy(io.Discard, conn)
 		})
-		_, _, err := finish(dial(addr, Request{}, limit))
+		_, _, err := finish(Access{}.dial(addr, Request{}, limit))
 		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), addr) {
 			t.Errorf("answer %.30q: got %v, want %q and the address", answer, err, want)
 		}

@@ -15,6 +15,7 @@ import (
 func TestContract(t *testing.T) {
 	transports := map[string]func(testing.TB) (Conn, Conn){
 		"tcp":  tcpPair,
+		"tls":  tlsPair,
 		"pair": func(testing.TB) (Conn, Conn) { return Pair() },
 	}
 	for kind, connect := range rdmaKinds() {

@@ -12,13 +12,12 @@ import (
 
 // Dial connects to HOST:PORT over TCP. The limit includes looking up the name.
 func Dial(addr string, limit time.Duration) (Conn, error) {
-	dialer := net.Dialer{Timeout: limit, KeepAlive: -1}
-	nc, err := dialer.Dial("tcp", addr)
+	nc, err := DialNet(addr, limit)
 	if err != nil {
-		return nil, fmt.Errorf("cannot connect to %s: %w", addr, dialCause(err, limit))
+		return nil, err
 	}
 	defer func() { _ = nc.Close() }()
-	fd, err := duplicate(nc.(*net.TCPConn))
+	fd, err := duplicate(nc)
 	if err != nil {
 		return nil, fmt.Errorf("cannot connect to %s: %w", addr, err)
 	}
@@ -26,6 +25,16 @@ func Dial(addr string, limit time.Duration) (Conn, error) {
 	// is not reading, and the session would keep its GPU.
 	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 	return adopt(fd, addr)
+}
+
+// DialNet is Dial for a connection that stays in Go's poller.
+func DialNet(addr string, limit time.Duration) (*net.TCPConn, error) {
+	dialer := net.Dialer{Timeout: limit, KeepAlive: -1}
+	nc, err := dialer.Dial("tcp", addr)
+	if err != nil {
+		return nil, fmt.Errorf("cannot connect to %s: %w", addr, dialCause(err, limit))
+	}
+	return nc.(*net.TCPConn), nil
 }
 
 // dialCause drops the layers of a dial error that only repeat the address.

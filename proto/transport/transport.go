@@ -39,8 +39,11 @@ func (*FaultError) Unwrap() error { return ErrFault }
 // Descriptor returns the file descriptor under c, or -1 if it has none.
 // A forked child closes its copy with close(2), since Close would end the parent's stream too.
 func Descriptor(c Conn) int {
-	if t, ok := c.(*tcp); ok {
+	switch t := c.(type) {
+	case *tcp:
 		return t.fd
+	case *TLS:
+		return Descriptor(t.Conn)
 	}
 	return -1
 }

@@ -24,6 +24,7 @@ const (
 	workerDescriptor  = 3
 	modulesDescriptor = 4
 	maxReport         = 128 << 10
+	maxTraffic        = 64 << 10 // holds the two records that the supervisor may have read ahead
 	passLimit         = 5 * time.Second
 )
 
@@ -156,15 +157,29 @@ func (w *Worker) Await(limit time.Duration) (Report, error) {
 	return report, nil
 }
 
-// Pass gives the worker a copy of conn's descriptor. The caller only closes its own afterwards.
-func (w *Worker) Pass(conn syscall.Conn) error {
+// Connection is a socket, and the state of its TLS if it has any.
+type Connection interface {
+	syscall.Conn
+	Traffic() (*transport.Traffic, error)
+}
+
+// Pass gives the worker a copy of conn's descriptor, with its traffic keys. The caller only closes its own afterwards.
+func (w *Worker) Pass(conn Connection) error {
 	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	traffic, err := conn.Traffic()
+	if err != nil {
+		return err
+	}
+	message, err := json.Marshal(traffic)
 	if err != nil {
 		return err
 	}
 	_ = w.channel.SetWriteDeadline(time.Now().Add(passLimit))
 	controlErr := raw.Control(func(fd uintptr) {
-		_, _, err = w.channel.WriteMsgUnix([]byte{0}, unix.UnixRights(int(fd)), nil)
+		_, _, err = w.channel.WriteMsgUnix(message, unix.UnixRights(int(fd)), nil)
 	})
 	return errors.Join(controlErr, err)
 }
@@ -200,15 +215,31 @@ func (s *Supervisor) Send(report Report) error {
 // Next waits for the session's next connection. It returns io.EOF once the supervisor has gone;
 // any other error costs only that connection.
 func (s *Supervisor) Next() (transport.Conn, error) {
-	control := make([]byte, unix.CmsgSpace(4))
-	n, controlLen, _, _, err := s.channel.ReadMsgUnix(make([]byte, 1), control)
+	message, control := make([]byte, maxTraffic), make([]byte, unix.CmsgSpace(4))
+	n, controlLen, _, _, err := s.channel.ReadMsgUnix(message, control)
 	if err != nil || n == 0 {
 		return nil, io.EOF
 	}
 	if messages, _ := unix.ParseSocketControlMessage(control[:controlLen]); len(messages) == 1 {
 		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) == 1 {
-			return transport.FromDescriptor(fds[0])
+			return adopt(fds[0], message[:n])
 		}
 	}
 	return nil, errors.New("a connection was lost: the worker has too many open files")
+}
+
+func adopt(fd int, message []byte) (transport.Conn, error) {
+	conn, err := transport.FromDescriptor(fd)
+	if err != nil || string(message) == "null" {
+		return conn, err
+	}
+	var traffic transport.Traffic
+	var secured transport.Conn
+	if err = json.Unmarshal(message, &traffic); err == nil {
+		secured, err = transport.Encrypt(conn, traffic, transport.BulkRecords)
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return secured, nil
 }

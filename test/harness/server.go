@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -14,7 +15,8 @@ import (
 // Server is a running rcuda-server. Parallel subtests may share one.
 type Server struct {
 	*Process
-	Addr string
+	Addr  string
+	Flags []string // for every `rcuda run`
 }
 
 // StartServer starts a server with the software GPU on a free loopback port, unless args say
@@ -47,7 +49,7 @@ func (s *Server) Run(t testing.TB, c Command) Result {
 // Start is Run without the wait.
 func (s *Server) Start(t testing.TB, c Command) *Process {
 	t.Helper()
-	c.Flags = append([]string{"--server", s.Addr}, c.Flags...)
+	c.Flags = slices.Concat([]string{"--server", s.Addr}, s.Flags, c.Flags)
 	return startUnderRun(t, c)
 }
 
