@@ -217,7 +217,9 @@ func (l *Listener) Admit(passes func(private []byte) bool, deadline time.Time) (
 		case e.kind != eventConnectRequest:
 		case passes(e.private):
 			m := manager{l.channel, e.id}
+			// The channel goes to the endpoint, which frees it if it fails. Destroying an identifier needs its channel.
 			l.channel = nil
+			l.close()
 			endpoint, err := newEndpoint(m)
 			return endpoint, e.private, err
 		default:
