@@ -18,10 +18,11 @@ const MaxEntries = 4096
 type Cache struct {
 	limit uint64
 
-	mu      sync.Mutex
-	used    uint64    // by entries, and by images that are on their way
-	recent  list.List // of *entry, newest first
-	entries map[key]*list.Element
+	mu       sync.Mutex
+	used     uint64    // by entries, and by images that are on their way
+	arriving uint64    // by the latter
+	recent   list.List // of *entry, newest first
+	entries  map[key]*list.Element
 }
 
 type key struct {
@@ -61,30 +62,28 @@ func (c *Cache) list(tenant string) (held []wire.HeldImage) {
 
 // reserve makes room for an image that is about to arrive. It is followed by put or release.
 func (c *Cache) reserve(size uint64) bool {
-	if size == 0 || size > c.limit {
-		return false
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if size == 0 || size > c.limit-c.arriving {
+		return false
+	}
 	for c.used+size > c.limit {
-		if c.recent.Len() == 0 {
-			return false
-		}
 		c.drop(c.recent.Back())
 	}
-	c.used += size
+	c.used, c.arriving = c.used+size, c.arriving+size
 	return true
 }
 
 func (c *Cache) release(size uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.used -= size
+	c.used, c.arriving = c.used-size, c.arriving-size
 }
 
 func (c *Cache) put(k key, image []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.arriving -= uint64(len(image))
 	if old := c.entries[k]; old != nil {
 		c.drop(old)
 	}

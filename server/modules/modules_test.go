@@ -68,8 +68,8 @@ func TestAnUnfinishedImageHoldsRoomOnlyUntilItsWorkerGoes(t *testing.T) {
 		t.Fatal("the offer was refused")
 	}
 	c := connect(t, cache, "")
-	if c.Put([]byte("aaaa")) {
-		t.Error("the cache went past its limit")
+	if !c.Put([]byte("b")) || c.Put([]byte("aaaa")) || !holds(c, []byte("b")) {
+		t.Error("the cache went past its limit, or dropped an image for one that it did not take")
 	}
 	ours.Close()
 	<-ended
