@@ -77,6 +77,8 @@ func (l *Link) callSection() report.Section {
 	return report.Section{Title: "Small calls", Tables: []report.Table{table}, Notes: []string{
 		"The blocking call is cuCtxSynchronize. Launches are timed up to the end of a wait for them all. " +
 			"A step is a 4-byte upload, 10 launches and a 4-byte download.",
+		"rcuda polls briefly before it sleeps and the bare socket does not, so a call can take less than the bare round trip. " +
+			"Fastest and slowest are whole samples, not single calls.",
 	}}
 }
 

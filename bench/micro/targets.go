@@ -35,7 +35,7 @@ func (r *Results) targets() (all []report.Target) {
 			all = append(all, t.If(ideal))
 		}
 		if i == 0 {
-			all = append(all, l.sessionTargets(ideal && direct)...)
+			all = append(all, l.sessionTargets(ideal && direct, r.Device.Transport != "rdma")...)
 		}
 	}
 	return slices.DeleteFunc(all, func(t report.Target) bool { return math.IsNaN(t.Value) || math.IsInf(t.Value, 0) })
@@ -74,8 +74,9 @@ func (l *Link) copyTargets() (all []report.Target) {
 	return all
 }
 
-func (l *Link) sessionTargets(ideal bool) (all []report.Target) {
-	all = append(all, report.AtMost("Round trips to the first kernel", l.Start.RoundTrips.Median(), 5, ""))
+func (l *Link) sessionTargets(ideal, onTCP bool) (all []report.Target) {
+	// Moving to RDMA takes round trips of its own, most of which are not counted.
+	all = append(all, report.AtMost("Round trips to the first kernel", l.Start.RoundTrips.Median(), 5, "").If(onTCP))
 	if len(l.Clients) > 1 {
 		last := l.Clients[len(l.Clients)-1]
 		name := fmt.Sprintf("Call rate of %d clients ÷ the best total", last.Clients)

@@ -35,4 +35,8 @@ func TestTargetsAreRatiosOfMedians(t *testing.T) {
 	if got := describe(); strings.Count(got, report.NotJudged) != 10 {
 		t.Error(got)
 	}
+	r.Device.Transport = "rdma"
+	if got := describe(); !strings.Contains(got, "6 "+report.NotJudged) {
+		t.Error(got)
+	}
 }
