@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
@@ -213,6 +214,11 @@ static bool protect(const struct link_map *object, const struct plan *plan, int 
 	return syscall(SYS_mprotect, object->l_addr + plan->start, plan->end - plan->start, PROT_READ | PROT_EXEC | access) == 0;
 }
 
+static struct jump jump_to(void *target)
+{
+	return (struct jump){{0x48, 0xb8}, target, {0xff, 0xe0}};
+}
+
 // place_jumps reports whether the jumps were there already, and writes them if asked to.
 static bool place_jumps(const struct link_map *object, const struct file *file, const struct plan *plan, bool write)
 {
@@ -224,7 +230,7 @@ static bool place_jumps(const struct link_map *object, const struct file *file, 
 		struct jump *code = (struct jump *)(object->l_addr + s->st_value);
 		present &= code->target == ours->function;
 		if (write)
-			*code = (struct jump){{0x48, 0xb8}, ours->function, {0xff, 0xe0}};
+			*code = jump_to(ours->function);
 	}
 	return present;
 }
@@ -252,6 +258,33 @@ static const char *examine(const struct link_map *object, bool write)
 	return problem;
 }
 
+static int refuse_communicator(void)
+{
+	enum { NCCL_INVALID_USAGE = 5 };
+	static atomic_flag said;
+	if (!atomic_flag_test_and_set(&said))
+		say("NCCL cannot use a remote GPU: rcuda does not forward it");
+	return NCCL_INVALID_USAGE;
+}
+
+// NCCL's kernels and threads share memory with each other's processes, which nothing here keeps in step. Every use of it
+// needs a communicator.
+static void stop_nccl(const struct link_map *object)
+{
+	struct file file = {0};
+	if (!map_file(&file, object->l_name, object))
+		return;
+	bool named = choose_table(&file, SHT_DYNSYM);
+	for (const Elf64_Sym *s = file.symbols; named && s < file.symbols_end; s++) {
+		const struct plan plan = {.start = s->st_value & -PAGE, .end = s->st_value + sizeof(struct jump)};
+		if (strncmp(function_name(&file, s), "ncclCommInit", 12) == 0 && has_room(&file, s) && protect(object, &plan, PROT_WRITE)) {
+			*(struct jump *)(object->l_addr + s->st_value) = jump_to(refuse_communicator);
+			protect(object, &plan, 0);
+		}
+	}
+	syscall(SYS_munmap, file.bytes, file.size);
+}
+
 // redirect is silent, since the object may never use CUDA. It is also this library's ELF entry point, by which
 // audit.c finds it.
 void redirect(const struct link_map *object)
@@ -259,6 +292,8 @@ void redirect(const struct link_map *object)
 	int saved_errno = errno;
 	if (holds_runtime(object))
 		examine(object, true);
+	if (strncmp(basename(object->l_name), "libnccl.so", 10) == 0)
+		stop_nccl(object);
 	errno = saved_errno;
 }
 
