@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"unsafe"
 
+	"rcuda/proto/abi"
 	"rcuda/proto/abi/cu"
 	"rcuda/proto/calls"
 	"rcuda/proto/codec"
@@ -93,6 +94,23 @@ func (t *Thread) StreamAt(p Place, h cu.CUstream) (cu.CUstream, cu.CUresult) {
 		return 0, cu.CUDA_ERROR_INVALID_HANDLE
 	}
 	return s.handle, 0
+}
+
+// PassVariables gives a server those of the libraries' environment variables that the program has set.
+func (t *Thread) PassVariables(p Place) cu.CUresult {
+	for _, name := range libcall.Variables {
+		value, set := lookupEnv(name)
+		if len(value) > libcall.MaxVariable {
+			return Refuse("this value of "+name, fmt.Sprintf("it is longer than %d bytes", libcall.MaxVariable))
+		}
+		if !set {
+			continue
+		}
+		if result := t.on(p.server).rcSetVariable(abi.CString(name), abi.CString(value)); result != 0 {
+			return result
+		}
+	}
+	return 0
 }
 
 // libraryScratch lets a thread pass on a request without allocating.

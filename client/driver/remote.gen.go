@@ -90,6 +90,9 @@ func (r remote) rcPrintGraph(graph cu.CUgraph, flags uint32) cu.CUresult {
 func (r remote) rcCreateUserObject(object *cu.CUuserObject, tag uint32, references uint32, flags uint32) cu.CUresult {
 	return r.forward(calls.RcCreateUserObject, unsafe.Pointer(&calls.RcCreateUserObjectArgs{Object: object, Tag: tag, References: references, Flags: flags}))
 }
+func (r remote) rcSetVariable(name *byte, value *byte) cu.CUresult {
+	return r.forward(calls.RcSetVariable, unsafe.Pointer(&calls.RcSetVariableArgs{Name: name, Value: value}))
+}
 func (r remote) rcListenRDMA() cu.CUresult {
 	return r.forward(calls.RcListenRDMA, unsafe.Pointer(&calls.RcListenRDMAArgs{}))
 }

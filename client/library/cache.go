@@ -34,6 +34,15 @@ func (o *Object) Contents() int64 {
 	return int64(digest)
 }
 
+// alike is a digest of the contents of objects, any of which may be null.
+func alike(objects ...*Object) int64 {
+	var digest uint64
+	for _, o := range objects {
+		digest = mix(digest, uint64(o.Contents()))
+	}
+	return int64(digest)
+}
+
 // byContents puts each object's contents in place of its handle.
 type byContents struct{}
 
@@ -50,15 +59,32 @@ func (byContents) Handle(kind handle.Kind, value uint64) (uint64, cu.CUresult) {
 // No library asks for more alignment than this.
 const alignmentBits = 8
 
-// reduceAddresses replaces each device address with its alignment, and reports whether there was one.
-func reduceAddresses(data []byte) (found bool) {
-	for ; len(data) >= 8; data = data[8:] {
+// reduceAddresses replaces each device address in a request with its alignment. It looks only where one can be, since a
+// pair of sizes in an array, such as 1,024 and 16,384, can have the same bits.
+func (c *Call) reduceAddresses(body []byte) {
+	reduce := func(data []byte) {
 		if word := wire.Order.Uint64(data); driver.OnDevice(word) {
 			wire.Order.PutUint64(data, 1<<47|1<<min(bits.TrailingZeros64(word), alignmentBits))
-			found = true
 		}
 	}
-	return found
+	for i := range c.Params {
+		if p := &c.Params[i]; p.Class == libcall.Pointer {
+			reduce(body[8*p.Word:])
+		}
+	}
+	if attribute := body[8*c.Words:]; c.Set && c.Key != 0 && len(attribute) == 8 {
+		reduce(attribute)
+	}
+}
+
+// mayHoldAddress reports whether a reply may be about one allocation, and so not hold for its like.
+func mayHoldAddress(reply []byte) bool {
+	for ; len(reply) >= 8; reply = reply[8:] {
+		if driver.OnDevice(wire.Order.Uint64(reply)) {
+			return true
+		}
+	}
+	return false
 }
 
 func (c *Call) startKey() []byte {
@@ -68,7 +94,7 @@ func (c *Call) startKey() []byte {
 // contentKey is the request, without what tells one object or allocation from its like.
 func (c *Call) contentKey() []byte {
 	body, _ := c.keyer.Request(&c.Call, unsafe.Pointer(&c.Args[0]), byContents{}) // the real request has been encoded
-	reduceAddresses(body)
+	c.reduceAddresses(body)
 	c.key = append(c.startKey(), body...)
 	return c.key
 }
@@ -81,7 +107,7 @@ func (c *Call) digest() uint64 {
 			clear(body[8*p.Word:][:8])
 		}
 	}
-	reduceAddresses(body)
+	c.reduceAddresses(body)
 	if c.changes {
 		return mix(uint64(c.subject.Contents()), mix(uint64(c.Number), maphash.Bytes(seed, body)))
 	}
@@ -116,8 +142,8 @@ func (t *Thread) askOnce(c *Call, body []byte) cu.CUresult {
 		status, own := libcall.StatusIn(result)
 		// Other failures, such as a lack of memory, may pass.
 		lasting := own && (status == 0 || slices.Contains(verdicts, c.Library.Result(status)))
-		if reply = slices.Clone(reply); lasting && !c.answered && !reduceAddresses(reply) {
-			answers.put(c.key, answer{reply, result})
+		if lasting && !c.answered && !mayHoldAddress(reply) {
+			answers.put(c.key, answer{slices.Clone(reply), result})
 		}
 		return result
 	}

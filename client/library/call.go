@@ -41,7 +41,7 @@ func (c *Call) SetArg(name string, value int64) { c.Args[c.Param(name).Word] = v
 // Evaluate implements libcall.Evaluator.
 func (c *Call) Evaluate(e libcall.Expression) int64 {
 	if e > 0 {
-		return c.Library.Evaluate(e, c.Args)
+		return c.Library.Evaluate(e, c.Args, c.home)
 	}
 	return c.ownExpression(e)
 }

@@ -13,140 +13,138 @@ import (
 func (c *Call) cublasExpression(e libcall.Expression, a []int64) int64 {
 	switch e {
 	case -1:
-		return libcall.Truth(objectOf(a[0]).Int("pointerMode") == 0)
-	case -2:
 		return a[3]
-	case -3:
+	case -2:
 		return a[6]
-	case -4:
+	case -3:
 		return a[7]
-	case -5:
+	case -4:
 		return a[5]
-	case -6:
+	case -5:
 		return a[8]
-	case -7:
+	case -6:
 		return a[10]
-	case -8:
+	case -7:
 		return libcall.Truth(a[1] <= 1 && libcall.IsMatrix(a[2], a[3], a[5]) && libcall.Holds(a[9], a[2]))
-	case -9:
+	case -8:
 		return libcall.Truth(libcall.IsOperation(a[1]) && min(a[2], a[3], a[4], a[5]) >= 0 && a[8] > a[4]+a[5] && libcall.IsStep(a[10], a[13]))
-	case -10:
+	case -9:
 		return libcall.Truth(libcall.IsOperation(a[1]) && libcall.IsOperation(a[2]) && libcall.IsMatrix(a[3], a[4], a[12]))
-	case -11:
+	case -10:
 		return libcall.Truth(libcall.IsProduct(a[1], a[2], a[3], a[4], a[5], a[8], a[10], a[13]))
-	case -12:
+	case -11:
 		return libcall.Truth(libcall.IsProduct(a[1], a[2], a[3], a[4], a[5], a[8], a[10], a[13]) && a[14] >= 0)
-	case -13:
+	case -12:
 		return libcall.Truth(libcall.IsProduct(a[1], a[2], a[3], a[4], a[5], a[9], a[12], a[16]))
-	case -14:
+	case -13:
 		return a[11]
-	case -15:
+	case -14:
 		return a[15]
-	case -16:
+	case -15:
 		return libcall.Truth(libcall.IsProduct(a[1], a[2], a[3], a[4], a[5], a[8], a[11], a[15]) && a[17] >= 0)
-	case -17:
+	case -16:
 		return libcall.Truth(libcall.IsOperation(a[1]) && libcall.IsMatrix(a[2], a[3], a[6]) && a[12] >= 0)
-	case -18:
+	case -17:
 		return libcall.Truth(libcall.IsOperation(a[1]) && libcall.IsMatrix(a[2], a[3], a[6]) && a[15] >= 0)
-	case -19:
+	case -18:
 		return libcall.Truth(libcall.IsOperation(a[1]) && libcall.IsMatrix(a[2], a[3], a[6]) && libcall.IsStep(a[8], a[11]))
-	case -20:
+	case -19:
 		return libcall.Truth(libcall.IsMatrix(a[1], a[2], a[9]) && libcall.IsStep(a[5], a[7]))
-	case -21:
+	case -20:
 		return libcall.Truth(min(a[1], a[3], a[6]) >= 0)
-	case -22:
+	case -21:
 		return libcall.Truth(min(a[1], a[8], a[3]-a[1], a[6]-a[1]) >= 0)
-	case -23:
+	case -22:
 		return libcall.Truth(libcall.IsFill(a[1]) && min(a[2], a[3]) >= 0 && a[6] > a[3] && libcall.IsStep(a[8], a[11]))
-	case -24:
+	case -23:
 		return libcall.Truth(libcall.IsFill(a[2]) && libcall.IsSided(a[1], a[3], a[4], a[7]) && libcall.Holds(a[9], a[3]) && libcall.Holds(a[12], a[3]))
-	case -25:
+	case -24:
 		return libcall.Truth(libcall.IsFill(a[1]) && libcall.IsMatrix(a[2], a[2], a[5]) && libcall.IsStep(a[7], a[10]))
-	case -26:
+	case -25:
 		return libcall.Truth(libcall.IsFill(a[1]) && libcall.IsMatrix(a[2], a[2], a[9]) && libcall.IsStep(a[5], a[7]))
-	case -27:
+	case -26:
 		return libcall.Truth(libcall.IsFill(a[1]) && libcall.IsOperand(a[2], a[3], a[4], a[7]) && libcall.IsOperand(a[2], a[3], a[4], a[9]) && libcall.Holds(a[12], a[3]))
-	case -28:
+	case -27:
 		return libcall.Truth(libcall.IsFill(a[1]) && libcall.IsMatrix(a[2], a[2], a[7]) && libcall.IsStep(a[5]))
-	case -29:
+	case -28:
 		return libcall.Truth(libcall.IsFill(a[1]) && libcall.IsOperand(a[2], a[3], a[4], a[8]) && libcall.Holds(a[12], a[3]))
-	case -30:
+	case -29:
 		return a[2]
-	case -31:
+	case -30:
 		return libcall.Truth(libcall.IsFill(a[1]) && libcall.IsOperand(a[2], a[3], a[4], a[7]) && libcall.Holds(a[10], a[3]))
-	case -32:
+	case -31:
 		return libcall.Truth(libcall.IsFill(a[1]) && a[2] >= 0 && libcall.IsStep(a[6], a[9]))
-	case -33:
+	case -32:
 		return libcall.Truth(libcall.IsFill(a[1]) && a[2] >= 0 && libcall.IsStep(a[5], a[7]))
-	case -34:
+	case -33:
 		return libcall.Truth(libcall.IsFill(a[1]) && a[2] >= 0 && libcall.IsStep(a[5]))
-	case -35:
+	case -34:
 		return libcall.Truth(min(a[1], a[7], a[3]-a[1], a[5]-a[1]) >= 0 && a[1] <= 32)
-	case -36:
+	case -35:
 		return libcall.Truth(libcall.IsTriangle(a[1], a[2], a[3]) && min(a[4], a[5]) >= 0 && a[7] > a[5] && libcall.IsStep(a[9]))
-	case -37:
+	case -36:
 		return libcall.Truth(libcall.IsTriangle(a[1], a[2], a[3]) && a[4] >= 0 && libcall.IsStep(a[7]))
-	case -38:
+	case -37:
 		return libcall.Truth(libcall.IsFill(a[1]) && libcall.IsMatrix(a[2], a[2], a[5]))
-	case -39:
+	case -38:
 		return libcall.Truth(libcall.IsTriangle(a[2], a[3], a[4]) && libcall.IsSided(a[1], a[5], a[6], a[9]) && libcall.Holds(a[11], a[5]) && libcall.Holds(a[13], a[5]))
-	case -40:
+	case -39:
 		return libcall.Truth(libcall.IsTriangle(a[1], a[2], a[3]) && libcall.IsMatrix(a[4], a[4], a[6]) && libcall.IsStep(a[8]))
-	case -41:
+	case -40:
 		return libcall.Truth(libcall.IsTriangle(a[2], a[3], a[4]) && libcall.IsSided(a[1], a[5], a[6], a[9]) && libcall.Holds(a[11], a[5]) && a[12] >= 0)
-	case -42:
+	case -41:
 		return libcall.Truth(libcall.IsTriangle(a[2], a[3], a[4]) && libcall.IsSided(a[1], a[5], a[6], a[9]) && libcall.Holds(a[11], a[5]))
-	case -43:
+	case -42:
 		return libcall.Truth(libcall.IsFill(a[1]) && libcall.IsMatrix(a[2], a[2], a[4]))
+	case -43:
+		return c.home.Int("pointerMode")
 	case -44:
-		return objectOf(a[0]).Int("pointerMode")
-	case -45:
 		return libcall.Truth(a[14] >= 0 && libcall.AreProducts(elements[cublas.CublasOperation_t](a[1], a[14]), elements[cublas.CublasOperation_t](a[2], a[14]), elements[int32](a[3], a[14]), elements[int32](a[4], a[14]), elements[int32](a[5], a[14]), elements[int32](a[8], a[14]), elements[int32](a[10], a[14]), elements[int32](a[13], a[14]), elements[int32](a[15], a[14])))
-	case -46:
+	case -45:
 		return libcall.Truth(a[14] >= 0 && libcall.AreProducts(elements[cublas.CublasOperation_t](a[1], a[14]), elements[cublas.CublasOperation_t](a[2], a[14]), elements[int64](a[3], a[14]), elements[int64](a[4], a[14]), elements[int64](a[5], a[14]), elements[int64](a[8], a[14]), elements[int64](a[10], a[14]), elements[int64](a[13], a[14]), elements[int64](a[15], a[14])))
-	case -47:
+	case -46:
 		return a[9]
-	case -48:
+	case -47:
 		return libcall.Truth(libcall.IsProduct(a[1], a[2], a[3], a[4], a[5], a[9], a[12], a[16]) && a[17] >= 0)
-	case -49:
+	case -48:
 		return a[18]
-	case -50:
+	case -49:
 		return a[19]
-	case -51:
+	case -50:
 		return libcall.IntegerLayout(a[8], a[1], a[2], a[9]|a[12])
-	case -52:
+	case -51:
 		return a[17]
-	case -53:
+	case -52:
 		return libcall.IntegerLayout(a[8], a[1], a[2], a[9]|a[12]|a[7]|a[10])
-	case -54:
+	case -53:
 		return libcall.Truth(a[17] >= 0 && libcall.AreProducts(elements[cublas.CublasOperation_t](a[1], a[17]), elements[cublas.CublasOperation_t](a[2], a[17]), elements[int32](a[3], a[17]), elements[int32](a[4], a[17]), elements[int32](a[5], a[17]), elements[int32](a[9], a[17]), elements[int32](a[12], a[17]), elements[int32](a[16], a[17]), elements[int32](a[18], a[17])))
-	case -55:
+	case -54:
 		return libcall.Truth(a[17] >= 0 && libcall.AreProducts(elements[cublas.CublasOperation_t](a[1], a[17]), elements[cublas.CublasOperation_t](a[2], a[17]), elements[int64](a[3], a[17]), elements[int64](a[4], a[17]), elements[int64](a[5], a[17]), elements[int64](a[9], a[17]), elements[int64](a[12], a[17]), elements[int64](a[16], a[17]), elements[int64](a[18], a[17])))
-	case -56:
+	case -55:
 		return libcall.Truth(libcall.IsProduct(a[1], a[2], a[3], a[4], a[5], a[9], a[13], a[18]) && a[20] >= 0)
-	case -57:
+	case -56:
 		return a[12]
-	case -58:
+	case -57:
 		return a[21]
-	case -59:
+	case -58:
 		return a[22]
-	case -60:
+	case -59:
 		return libcall.IntegerLayout(a[8], a[1], a[2], a[9]|a[13])
-	case -61:
+	case -60:
 		return a[4]
-	case -62:
+	case -61:
 		return libcall.Truth(a[1] <= 1)
-	case -63:
+	case -62:
 		return libcall.Truth(a[1] <= 2)
-	case -64:
+	case -63:
 		return libcall.Truth(a[1] >= 0)
-	case -65:
+	case -64:
 		return libcall.Truth(a[1] < 2*16)
-	case -66:
+	case -65:
 		return libcall.Truth(a[1]%256 == 0)
-	case -67:
+	case -66:
 		return libcall.Truth(min(a[4], a[5], a[6]) >= 0)
-	case -68:
+	case -67:
 		return a[1]
 	}
 	return 0

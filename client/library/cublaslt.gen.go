@@ -9,31 +9,29 @@ import (
 func (c *Call) cublasltExpression(e libcall.Expression, a []int64) int64 {
 	switch e {
 	case -1:
-		return a[1]
-	case -2:
 		return libcall.SizeOf(objectOf(a[1]).Int("scaleType"))
-	case -3:
+	case -2:
 		return libcall.Truth(objectOf(a[1]).Int("pointerMode") == 0)
-	case -4:
+	case -3:
 		return libcall.Truth(isHostBeta(objectOf(a[1]).Int("pointerMode"), a[7]))
-	case -5:
+	case -4:
 		return objectOf(a[1]).Int("computeType")
-	case -6:
+	case -5:
 		return objectOf(a[1]).Int("scaleType")
-	case -7:
+	case -6:
 		return objectOf(a[4]).Int("dataType")
-	case -8:
+	case -7:
 		return objectOf(a[6]).Int("dataType")
-	case -9:
+	case -8:
 		return objectOf(a[9]).Int("dataType")
-	case -10:
+	case -9:
 		return objectOf(a[11]).Int("dataType")
+	case -10:
+		return libcall.Pick(a[12] == 0, alike(objectOf(a[1]), objectOf(a[4]), objectOf(a[6]), objectOf(a[9]), objectOf(a[11])), 0)
 	case -11:
-		return libcall.Pick(a[12] == 0, contentsOf(objectOf(a[1]), objectOf(a[4]), objectOf(a[6]), objectOf(a[9]), objectOf(a[11])), 0)
-	case -12:
 		return libcall.Truth(a[7] > 0)
-	case -13:
-		return contentsOf(objectOf(a[1]), objectOf(a[4]), objectOf(a[7]), objectOf(a[9]))
+	case -12:
+		return alike(objectOf(a[1]), objectOf(a[4]), objectOf(a[7]), objectOf(a[9]))
 	}
 	return 0
 }

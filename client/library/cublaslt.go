@@ -139,11 +139,3 @@ func isHostBeta(mode, beta int64) bool {
 	}
 	return false
 }
-
-func contentsOf(objects ...*Object) int64 {
-	var digest uint64
-	for _, o := range objects {
-		digest = mix(digest, uint64(o.Contents()))
-	}
-	return int64(digest)
-}

@@ -26,9 +26,9 @@ func (c *Call) cudnnExpression(e libcall.Expression, a []int64) int64 {
 	case -7:
 		return libcall.Truth(a[0] <= 45)
 	case -8:
-		return a[1]
-	case -9:
 		return libcall.Truth(arg[float64](c, 16) >= 0)
+	case -9:
+		return a[1]
 	case -10:
 		return alike(objectOf(a[6]), objectOf(a[8]), objectOf(a[10]), objectOf(a[12]))
 	case -11:

@@ -22,15 +22,6 @@ func (t *Thread) createCudnn(c *Call) Status {
 	return status
 }
 
-// alike is a digest of the contents of objects, any of which may be null.
-func alike(objects ...*Object) int64 {
-	var digest uint64
-	for _, o := range objects {
-		digest = mix(digest, uint64(o.Contents()))
-	}
-	return int64(digest)
-}
-
 func atLeast(values []int32, least int32) bool {
 	return !slices.ContainsFunc(values, func(v int32) bool { return v < least })
 }

@@ -9,47 +9,43 @@ import (
 func (c *Call) cufftExpression(e libcall.Expression, a []int64) int64 {
 	switch e {
 	case -1:
-		return a[4]
-	case -2:
 		return libcall.Truth(transforms(objectOf(a[0]), 41, a[1], a[2]) && isDirection(a[3]))
-	case -3:
+	case -2:
 		return libcall.Truth(transforms(objectOf(a[0]), 44, a[1], a[2]))
-	case -4:
+	case -3:
 		return libcall.Truth(transforms(objectOf(a[0]), 106, a[1], a[2]))
-	case -5:
+	case -4:
 		return libcall.Truth(transforms(objectOf(a[0]), 42, a[1], a[2]))
-	case -6:
+	case -5:
 		return libcall.Truth(transforms(objectOf(a[0]), 108, a[1], a[2]))
-	case -7:
+	case -6:
 		return libcall.Truth(transforms(objectOf(a[0]), 105, a[1], a[2]) && isDirection(a[3]))
+	case -7:
+		return libcall.Truth(c.home.Int("autoAllocate") == 0 || isSmall(a[3], a[1]))
 	case -8:
-		return a[1]
+		return libcall.Truth(c.home.Int("autoAllocate") == 0 || isSmall(a[1], a[2]))
 	case -9:
-		return libcall.Truth(objectOf(a[0]).Int("autoAllocate") == 0 || isSmall(a[3], a[1]))
+		return libcall.Truth(c.home.Int("autoAllocate") == 0 || isSmall(a[1], a[2], a[3]))
 	case -10:
-		return libcall.Truth(objectOf(a[0]).Int("autoAllocate") == 0 || isSmall(a[1], a[2]))
+		return libcall.Truth(c.home.Int("autoAllocate") == 0 || isSmall(a[10], points(elements[int32](a[2], a[1]))))
 	case -11:
-		return libcall.Truth(objectOf(a[0]).Int("autoAllocate") == 0 || isSmall(a[1], a[2], a[3]))
+		return libcall.Truth(c.home.Int("autoAllocate") == 0 || isSmall(a[10], points(elements[int64](a[2], a[1]))))
 	case -12:
-		return libcall.Truth(objectOf(a[0]).Int("autoAllocate") == 0 || isSmall(a[10], points(elements[int32](a[2], a[1]))))
-	case -13:
-		return libcall.Truth(objectOf(a[0]).Int("autoAllocate") == 0 || isSmall(a[10], points(elements[int64](a[2], a[1]))))
-	case -14:
 		return libcall.Truth(isSmall(a[3], a[1]))
-	case -15:
+	case -13:
 		return libcall.Truth(isSmall(a[1], a[2]))
-	case -16:
+	case -14:
 		return libcall.Truth(isSmall(a[1], a[2], a[3]))
-	case -17:
+	case -15:
 		return libcall.Truth(isSmall(a[10], points(elements[int32](a[2], a[1]))))
-	case -18:
+	case -16:
 		return libcall.Truth(!isPlanned(objectOf(a[0])) && a[1] == 1)
-	case -19:
+	case -17:
 		return libcall.Truth(isPlanned(objectOf(a[0])))
-	case -20:
+	case -18:
 		return libcall.Truth(isReady(objectOf(a[0]), a[1], a[2]) && (isDirection(a[3]) || !hasDirection(objectOf(a[0]))))
-	case -21:
-		return libcall.Truth(objectOf(a[0]).Int("autoAllocate") == 0 || isSmall(a[11], points(elements[int64](a[2], a[1]))))
+	case -19:
+		return libcall.Truth(c.home.Int("autoAllocate") == 0 || isSmall(a[11], points(elements[int64](a[2], a[1]))))
 	}
 	return 0
 }

@@ -11,26 +11,24 @@ func (c *Call) curandExpression(e libcall.Expression, a []int64) int64 {
 	case -1:
 		return a[1]
 	case -2:
-		return libcall.Truth(objectOf(a[0]).Int("hostType") >= 0)
-	case -3:
 		return libcall.Truth(fillsDimensions(objectOf(a[0]), a[2]) && !hasLongWords(objectOf(a[0])))
-	case -4:
+	case -3:
 		return libcall.Truth(fillsDimensions(objectOf(a[0]), a[2]) && (a[2]%2 == 0 || isQuasirandom(objectOf(a[0]))))
-	case -5:
+	case -4:
 		return libcall.Truth(fillsDimensions(objectOf(a[0]), a[2]) && hasLongWords(objectOf(a[0])))
-	case -6:
+	case -5:
 		return libcall.Truth(fillsDimensions(objectOf(a[0]), a[2]) && arg[float64](c, 3) > 0 && arg[float64](c, 3) <= 400000)
-	case -7:
+	case -6:
 		return libcall.Truth(fillsDimensions(objectOf(a[0]), a[2]))
-	case -8:
+	case -7:
 		return libcall.Truth(!isTwister(objectOf(a[0])))
-	case -9:
+	case -8:
 		return libcall.Truth(hasOrdering(objectOf(a[0]), a[1]))
-	case -10:
+	case -9:
 		return libcall.Truth(!isQuasirandom(objectOf(a[0])))
-	case -11:
+	case -10:
 		return libcall.Truth(isQuasirandom(objectOf(a[0])))
-	case -12:
+	case -11:
 		return libcall.Truth(a[1] >= 1 && a[1] <= 20000)
 	}
 	return 0

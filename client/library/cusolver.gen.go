@@ -65,48 +65,46 @@ func (c *Call) cusolverExpression(e libcall.Expression, a []int64) int64 {
 	case -28:
 		return libcall.Truth(twoWay(a[2]) && libcall.IsMatrix(a[3], a[3], a[7]) && libcall.IsMatrix(a[3], a[4], a[10]) && sameLapackType(a[5], a[8]))
 	case -29:
-		return a[1]
-	case -30:
 		return libcall.Truth(a[1] == 0 && a[2] <= 1)
-	case -31:
+	case -30:
 		return libcall.Truth(libcall.OneOf(a[1], 1, 2))
-	case -32:
+	case -31:
 		return libcall.Truth(a[1] <= 2)
-	case -33:
+	case -32:
 		return libcall.Truth(twoWay(a[2], a[3]) && libcall.IsMatrix(a[4], a[4], a[7]))
-	case -34:
+	case -33:
 		return libcall.Truth(a[2] == 0 && twoWay(a[3]) && libcall.IsMatrix(a[4], a[4], a[7]) && a[12] > 0 && libcall.Holds(a[15], a[3]*a[4]))
-	case -35:
+	case -34:
 		return libcall.Truth(twoWay(a[2]) && a[3] == 0 && libcall.IsMatrix(a[4], a[5], a[8]) && libcall.Holds(a[13], a[5]) && a[4] >= a[5] && a[5] > 0)
-	case -36:
+	case -35:
 		return libcall.Truth(twoWay(a[2], a[3]) && libcall.IsMatrix(a[4], a[4], a[7]) && a[16] > 0)
-	case -37:
+	case -36:
 		return libcall.Truth(twoWay(a[1]) && libcall.IsMatrix(a[2], a[2], a[6]) && libcall.IsMatrix(a[2], a[3], a[10]))
-	case -38:
+	case -37:
 		return libcall.Truth(twoWay(a[1], a[2]) && libcall.IsMatrix(a[3], a[3], a[6]))
-	case -39:
+	case -38:
 		return libcall.Truth(min(a[0], a[1]) > 0)
-	case -40:
+	case -39:
 		return libcall.Truth(a[3] == 1 && min(a[5], a[7]) > 0)
-	case -41:
+	case -40:
 		return objectOf(a[7]).Int("workspaceInBytes")
-	case -42:
+	case -41:
 		return objectOf(a[4]).Int("workspaceInBytes")
-	case -43:
+	case -42:
 		return objectOf(a[11]).Int("n")
-	case -44:
+	case -43:
 		return objectOf(a[11]).Int("nnzLRef")
-	case -45:
+	case -44:
 		return objectOf(a[11]).Int("n") + 1
-	case -46:
+	case -45:
 		return objectOf(a[11]).Int("nnzURef")
-	case -47:
+	case -46:
 		return objectOf(a[11]).Int("workspaceInBytes")
-	case -48:
+	case -47:
 		return objectOf(a[6]).Int("workspaceInBytes")
-	case -49:
+	case -48:
 		return objectOf(a[5]).Int("workspaceInBytes")
-	case -50:
+	case -49:
 		return permutationWorkspace()
 	}
 	return 0

@@ -12,10 +12,6 @@ import (
 // twoWay reports whether each option, such as a triangle or a side, is the first or the second of its kind.
 func twoWay(options ...int64) bool { return slices.Min(options) >= 0 && slices.Max(options) <= 1 }
 
-func isMatrix(rows, columns, ld int64) bool {
-	return min(rows, columns) >= 0 && libcall.Holds(ld, rows)
-}
-
 func sameLapackType(a, b int64) bool {
 	return a == b && libcall.OneOf(a, int64(cutypes.CUDA_R_32F), int64(cutypes.CUDA_R_64F), int64(cutypes.CUDA_C_32F), int64(cutypes.CUDA_C_64F))
 }
@@ -23,13 +19,13 @@ func sameLapackType(a, b int64) bool {
 // reflects reports whether k reflections can be applied to that side of an m by n matrix.
 func reflects(side, m, n, k, lda, ldc int64) bool {
 	order := libcall.Pick(side == int64(cublas.CUBLAS_SIDE_LEFT), m, n)
-	return twoWay(side) && isMatrix(m, n, ldc) && isMatrix(order, k, lda) && k <= order
+	return twoWay(side) && libcall.IsMatrix(m, n, ldc) && libcall.IsMatrix(order, k, lda) && k <= order
 }
 
 // decomposes checks the arguments of gesvd, which takes only matrices that are at least as tall as they are wide.
 func decomposes(jobU, jobVT, m, n, lda, ldu, ldvt int64) bool {
 	return libcall.OneOf(jobU, 'A', 'S', 'N') && libcall.OneOf(jobVT, 'A', 'S', 'N') && m >= n &&
-		isMatrix(m, n, min(lda, ldu)) && libcall.Holds(ldvt, n)
+		libcall.IsMatrix(m, n, min(lda, ldu)) && libcall.Holds(ldvt, n)
 }
 
 // keepSizes notes in a sparse factorisation the sizes that later steps need and do not take.

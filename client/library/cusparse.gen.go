@@ -12,236 +12,234 @@ func (c *Call) cusparseExpression(e libcall.Expression, a []int64) int64 {
 	case -1:
 		return sparseScalar(objectOf(a[4]))
 	case -2:
-		return libcall.Truth(objectOf(a[0]).Int("pointerMode") == 0)
-	case -3:
 		return sparseKind(objectOf(a[2]), objectOf(a[4]))
-	case -4:
+	case -3:
 		return signs(objectOf(a[4]).Int("rows") - objectOf(a[2]).Int("rows"))
-	case -5:
+	case -4:
 		return libcall.Truth(objectOf(a[0]).Int("format") == 5)
-	case -6:
+	case -5:
 		return libcall.Truth(objectOf(a[0]).Int("format") == 6)
-	case -7:
+	case -6:
 		return libcall.Truth(strided(a[1], a[2], objectOf(a[0]).Int("brows")+1) && strided(a[1], a[3], objectOf(a[0]).Int("bnnz")))
-	case -8:
+	case -7:
 		return libcall.Truth(strided(a[1], a[4], objectOf(a[0]).Int("nnz")))
-	case -9:
+	case -8:
 		return a[1]
-	case -10:
+	case -9:
 		return objectOf(a[4]).Contents()
-	case -11:
+	case -10:
 		return objectOf(a[9]).Contents()
-	case -12:
+	case -11:
 		return a[8]
-	case -13:
+	case -12:
 		return signs(a[2], a[3])
-	case -14:
+	case -13:
 		return a[10]
-	case -15:
+	case -14:
 		return libcall.Truth(a[2] == 0 || a[3] != 0 && a[4] != 0)
-	case -16:
+	case -15:
 		return a[2]
-	case -17:
+	case -16:
 		return a[3]
-	case -18:
+	case -17:
 		return a[13]
-	case -19:
+	case -18:
 		return signs(a[4], a[5], a[6], a[7])
-	case -20:
+	case -19:
 		return libcall.Truth(a[15] >= libcall.Pick(a[3] == 0, a[6]*a[13], a[5]))
-	case -21:
+	case -20:
 		return libcall.Truth(a[18] >= a[4]*a[13])
-	case -22:
+	case -21:
 		return objectOf(a[7]).Contents()
-	case -23:
+	case -22:
 		return a[11]
-	case -24:
+	case -23:
 		return signs(a[3], a[4], a[5])
-	case -25:
+	case -24:
 		return signs(a[4], a[5], a[6])
-	case -26:
+	case -25:
 		return objectOf(a[8]).Contents()
-	case -27:
+	case -26:
 		return a[12]
-	case -28:
+	case -27:
 		return a[18]
-	case -29:
+	case -28:
 		return objectOf(a[5]).Contents()
-	case -30:
+	case -29:
 		return a[9]
-	case -31:
+	case -30:
 		return signs(a[3], a[4])
-	case -32:
+	case -31:
 		return objectOf(a[6]).Contents()
-	case -33:
+	case -32:
 		return a[14]
-	case -34:
+	case -33:
 		return signs(a[3], a[4], a[5], a[6])
-	case -35:
+	case -34:
 		return signs(a[1], a[2], a[3], a[9])
-	case -36:
+	case -35:
 		return objectOf(a[10]).Contents()
-	case -37:
+	case -36:
 		return objectOf(a[15]).Contents()
-	case -38:
+	case -37:
 		return signs(a[1], a[2], a[5], a[11])
-	case -39:
+	case -38:
 		return objectOf(a[3]).Contents()
-	case -40:
+	case -39:
 		return signs(a[1], a[2], a[9])
-	case -41:
+	case -40:
 		return a[7]
-	case -42:
+	case -41:
 		return signs(a[1], a[2], a[3])
-	case -43:
+	case -42:
 		return objectOf(a[11]).Contents()
-	case -44:
+	case -43:
 		return a[15]
-	case -45:
+	case -44:
 		return a[16]
-	case -46:
+	case -45:
 		return signs(a[2], a[3], a[4])
-	case -47:
+	case -46:
 		return signs(a[2], a[3], a[7])
-	case -48:
+	case -47:
 		return libcall.Truth(a[6] >= a[2])
-	case -49:
+	case -48:
 		return min(a[2], 5)
-	case -50:
+	case -49:
 		return signs(a[9], a[10])
-	case -51:
+	case -50:
 		return min(a[1], 5)
-	case -52:
+	case -51:
 		return signs(a[2], a[8])
-	case -53:
+	case -52:
 		return libcall.Truth(a[7] >= a[1])
-	case -54:
+	case -53:
 		return signs(a[6], a[8])
-	case -55:
+	case -54:
 		return signs(a[7], a[8])
-	case -56:
+	case -55:
 		return libcall.Truth(objectOf(a[0]).Int("format") == 3)
-	case -57:
+	case -56:
 		return libcall.Truth(objectOf(a[0]).Int("format") == 2)
-	case -58:
+	case -57:
 		return libcall.Truth(objectOf(a[0]).Int("format") == 1)
-	case -59:
+	case -58:
 		return libcall.Truth(objectOf(a[0]).Int("format") == 3 && holdsMatrix(objectOf(a[0]), a[1], a[2], a[3]))
-	case -60:
+	case -59:
 		return libcall.Truth(objectOf(a[0]).Int("format") == 3 && strided(a[1], a[2], objectOf(a[0]).Int("nnz")))
-	case -61:
+	case -60:
 		return libcall.Truth(sparseShape(a[1], a[2], 0, a[7], a[8]) && blockedEllShape(a[1], a[2], a[3], a[4]))
-	case -62:
+	case -61:
 		return libcall.Truth(holdsIndices(a[5], a[7]) && holdsValues(a[6], a[9]))
-	case -63:
+	case -62:
 		return libcall.Truth(sparseShape(a[1], a[2], a[3], a[10], a[11]) && holdsValues(a[8], a[12]))
-	case -64:
+	case -63:
 		return libcall.Truth(holdsIndices(a[6], a[9]) && holdsIndices(a[7], a[10]))
-	case -65:
+	case -64:
 		return libcall.Truth(a[4] > 0 && a[4] == a[5] && libcall.OneOf(a[13], 1, 2))
-	case -66:
+	case -65:
 		return libcall.Truth(a[9] == a[10])
-	case -67:
+	case -66:
 		return libcall.Truth(sparseShape(a[1], a[2], a[3], a[7], a[8]) && holdsValues(a[6], a[9]))
-	case -68:
+	case -67:
 		return libcall.Truth(holdsIndices(a[4], a[7]) && holdsIndices(a[5], a[7]))
-	case -69:
+	case -68:
 		return libcall.Truth(sparseShape(a[1], a[2], a[3], a[8], a[9]) && holdsValues(a[6], a[10]))
-	case -70:
+	case -69:
 		return libcall.Truth(holdsIndices(a[4], a[7]) && holdsIndices(a[5], a[8]))
-	case -71:
+	case -70:
 		return libcall.Truth(a[7] == a[8])
-	case -72:
+	case -71:
 		return libcall.Truth(min(a[1], a[2]) >= 0 && libcall.OneOf(a[6], 1, 2) && holdsValues(a[4], a[5]))
-	case -73:
+	case -72:
 		return libcall.Truth(a[3] >= libcall.Pick(a[6] == 1, a[1], a[2]))
-	case -74:
+	case -73:
 		return libcall.Truth(a[1] >= 0 && holdsValues(a[2], a[3]))
-	case -75:
+	case -74:
 		return libcall.Truth(sparseShape(a[1], a[2], 0, a[10], a[11]) && min(a[3], a[5]) >= 0 && a[3] <= a[4])
-	case -76:
+	case -75:
 		return libcall.Truth(holdsIndices(a[6], a[9]) && holdsIndices(a[7], a[10]) && holdsValues(a[8], a[12]))
-	case -77:
+	case -76:
 		return libcall.Truth(sparseShape(a[1], 1, a[2], a[5], a[6]) && holdsIndices(a[3], a[5]) && holdsValues(a[4], a[7]))
-	case -78:
+	case -77:
 		return libcall.Truth(a[1] >= 0)
-	case -79:
+	case -78:
 		return libcall.Truth(objectOf(a[0]).Int("format") == 2 && holdsMatrix(objectOf(a[0]), a[1], a[2], a[3]))
-	case -80:
+	case -79:
 		return signs(a[1], a[2], a[3], a[14])
-	case -81:
+	case -80:
 		return libcall.Truth(objectOf(a[0]).Int("format") == 1 && holdsMatrix(objectOf(a[0]), a[1], a[2], a[3]))
-	case -82:
+	case -81:
 		return libcall.Truth(libcall.OneOf(objectOf(a[0]).Int("format"), 1, 2))
-	case -83:
+	case -82:
 		return libcall.Truth(strided(a[1], a[2], objectOf(a[0]).Int("rows")+1))
-	case -84:
+	case -83:
 		return libcall.Truth(strided(a[1], a[3], objectOf(a[0]).Int("nnz")))
-	case -85:
+	case -84:
 		return libcall.Truth(objectOf(a[1]).Int("rows") == objectOf(a[2]).Int("rows") && objectOf(a[1]).Int("cols") == objectOf(a[2]).Int("cols"))
-	case -86:
+	case -85:
 		return sparseKind(objectOf(a[1]), objectOf(a[2]))
-	case -87:
+	case -86:
 		return libcall.Truth(strided(a[1], a[2], libcall.Pick(a[1] > 1, denseExtent(objectOf(a[0])), 0)))
-	case -88:
+	case -87:
 		return libcall.Truth(holdsValues(a[1], objectOf(a[0]).Int("valueType")))
-	case -89:
+	case -88:
 		return sparseKind(objectOf(a[2]), objectOf(a[1]))
-	case -90:
+	case -89:
 		return signs(objectOf(a[1]).Int("rows") - objectOf(a[2]).Int("rows"))
-	case -91:
+	case -90:
 		return sparseKind(objectOf(a[3]), objectOf(a[4]))
-	case -92:
+	case -91:
 		return signs(objectOf(a[4]).Int("rows") - objectOf(a[3]).Int("rows"))
-	case -93:
+	case -92:
 		return libcall.Truth(multiplies(a[1], objectOf(a[4]), a[2], objectOf(a[5]), objectOf(a[7])))
-	case -94:
+	case -93:
 		return sparseKind(objectOf(a[4]), objectOf(a[5]), objectOf(a[7]))
-	case -95:
+	case -94:
 		return libcall.Truth(a[10] == 0)
-	case -96:
+	case -95:
 		return signs(objectOf(a[2]).Int("rows") - objectOf(a[1]).Int("rows"))
-	case -97:
+	case -96:
 		return libcall.Truth(a[1] <= 1)
-	case -98:
+	case -97:
 		return libcall.Truth(a[1] <= 3)
+	case -98:
+		return c.home.Int("pointerMode")
 	case -99:
-		return objectOf(a[0]).Int("pointerMode")
-	case -100:
 		return libcall.Truth(multiplies(a[1], objectOf(a[3]), 0, objectOf(a[4]), objectOf(a[6])))
-	case -101:
+	case -100:
 		return sparseKind(objectOf(a[3]), objectOf(a[4]), objectOf(a[6]))
-	case -102:
+	case -101:
 		return libcall.Truth(a[9] == 0)
-	case -103:
+	case -102:
 		return libcall.Truth(a[1] <= 1 && a[3] == 4)
-	case -104:
+	case -103:
 		return libcall.Truth(objectOf(a[4]).Int("rows") == objectOf(a[4]).Int("cols"))
-	case -105:
+	case -104:
 		return sparseKind(objectOf(a[4]), objectOf(a[5]), objectOf(a[6]))
-	case -106:
+	case -105:
 		return libcall.Truth(multiplies(a[1], objectOf(a[4]), a[2], objectOf(a[5]), objectOf(a[6])))
-	case -107:
+	case -106:
 		return libcall.Truth(a[2] != 0)
-	case -108:
+	case -107:
 		return libcall.Truth(objectOf(a[3]).Int("rows") == objectOf(a[3]).Int("cols") && multiplies(a[1], objectOf(a[3]), 0, objectOf(a[5]), objectOf(a[4])))
-	case -109:
+	case -108:
 		return a[6]
-	case -110:
+	case -109:
 		return sparseKind(objectOf(a[3]), objectOf(a[4]), objectOf(a[5]))
-	case -111:
+	case -110:
 		return a[5]
-	case -112:
+	case -111:
 		return sparseKind(objectOf(a[2]), objectOf(a[3]))
-	case -113:
+	case -112:
 		return signs(objectOf(a[3]).Int("rows") - objectOf(a[2]).Int("rows"))
-	case -114:
+	case -113:
 		return signs(a[3], a[2])
-	case -115:
+	case -114:
 		return signs(a[1], a[2], a[3], a[7])
-	case -116:
+	case -115:
 		return signs(a[1], a[2], a[3], a[8])
-	case -117:
+	case -116:
 		return signs(a[1], a[2], a[4], a[8])
 	}
 	return 0

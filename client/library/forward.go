@@ -102,7 +102,15 @@ func (t *Thread) carryOut(c *Call) cu.CUresult {
 		c.subject.forget()
 		return 0
 	}
+	if c.creates && c.subject.Context { // cuBLAS reads some of them again for each handle
+		if result := t.driver.PassVariables(c.place); result != 0 {
+			return result
+		}
+	}
 	if c.Work {
+		if c.home != nil && c.home.takeTurn() {
+			defer c.home.turn.Unlock()
+		}
 		if result := t.chooseStream(c); result != 0 {
 			return result
 		}
@@ -199,6 +207,11 @@ func (t *Thread) send(place driver.Place, f *libcall.Function, body []byte, bloc
 		known, _ = loaded.LoadOrStore(place.Server(), new(releases))
 	}
 	has := &known.(*releases)[f.Library.Index][body[8*f.Release]]
+	if !has.Load() {
+		if result := t.driver.PassVariables(place); result != 0 {
+			return nil, result
+		}
+	}
 	reply, result := t.driver.CallLibrary(place, f, body, blocking || !has.Load())
 	if result == 0 && !has.Load() {
 		has.Store(true)

@@ -23,10 +23,13 @@ type Object struct {
 	release int64
 	place   driver.Place // of a context object
 
+	turn sync.Mutex // see takeTurn
+
 	mu      sync.Mutex
 	recipe  []step
 	fields  []field
 	places  []driver.Place // the servers that have a descriptor; never changed in place
+	partial []driver.Place // those of them that have refused a step
 	altered uint64         // a digest of what the library has done to it, which no recipe repeats
 	rooted  bool           // it refers to other objects or has been altered, so it stays on its server
 	unknown bool           // a field that is not in fields may not have its default
@@ -163,7 +166,7 @@ func (o *Object) record(c *Call, body []byte, digest uint64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if c.Resets {
-		o.recipe, o.fields = o.recipe[:1], o.fields[:0]
+		o.recipe, o.fields, o.altered = o.recipe[:1], o.fields[:0], 0
 	}
 	if i := slices.IndexFunc(o.recipe, func(old step) bool { return old.function == s.function && old.key == s.key }); i >= 0 {
 		s.body = o.recipe[i].body[:0]
@@ -198,21 +201,38 @@ func (t *Thread) bring(o *Object, to driver.Place) cu.CUresult {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if slices.Contains(o.places, server) {
+	made := slices.Contains(o.places, server)
+	switch {
+	case made && !slices.Contains(o.partial, server):
 		return 0
-	}
-	if o.rooted && o.places != nil {
+	case !made && o.rooted && o.places != nil:
 		return driver.Refuse("using a library's descriptor on two servers", "this one holds state that only the first has")
-	}
-	for i, s := range o.recipe {
-		if _, result := t.send(to, s.function, s.body, false); result != 0 {
+	case !made:
+		if _, result := t.send(to, o.recipe[0].function, o.recipe[0].body, false); result != 0 {
 			return result
 		}
-		if i == 0 {
-			o.places = append(slices.Clip(o.places), server)
+		o.places = append(slices.Clip(o.places), server)
+	}
+	o.partial = slices.DeleteFunc(o.partial, func(p driver.Place) bool { return p == server })
+	for _, s := range o.recipe[1:] {
+		if _, result := t.send(to, s.function, s.body, false); result != 0 {
+			o.partial = append(o.partial, server)
+			return result
 		}
 	}
 	return 0
+}
+
+// takeTurn reports whether it has locked turn, which keeps another thread from putting its own default stream in the
+// object between this thread's doing so and its work.
+func (o *Object) takeTurn() bool {
+	o.mu.Lock()
+	perThread := o.stream == cu.CU_STREAM_PER_THREAD
+	o.mu.Unlock()
+	if perThread {
+		o.turn.Lock()
+	}
+	return perThread
 }
 
 // currentStream returns a context object's stream. The per-thread default stream is another one for each thread, so the

@@ -240,6 +240,13 @@ type RcCreateUserObjectArgs struct {
 
 var RcCreateUserObject = &codec.Call{Number: 55, Name: "rcCreateUserObject", Service: true, Args: codec.Shape{Size: 24, Sites: []codec.Site{{Op: codec.NewHandle, Required: true, Kind: 16, Count: codec.Count{Fixed: 1}}}}, Params: []codec.Param{{Size: 8}, {Offset: 8, Size: 4}, {Offset: 12, Size: 4}, {Offset: 16, Size: 4}}}
 
+type RcSetVariableArgs struct {
+	Name  *byte
+	Value *byte
+}
+
+var RcSetVariable = &codec.Call{Number: 59, Name: "rcSetVariable", Queued: true, Service: true, Args: codec.Shape{Size: 16, Sites: []codec.Site{{Op: codec.String, Required: true, Count: codec.Count{Fixed: 1}}, {Offset: 8, Op: codec.String, Required: true, Count: codec.Count{Fixed: 1}}}}, Params: []codec.Param{{Size: 8}, {Offset: 8, Size: 8}}}
+
 type RcListenRDMAArgs struct {
 }
 
@@ -2050,6 +2057,7 @@ var byNumber = [...]*codec.Call{
 	53:  RcCaptureInfo,
 	54:  RcPrintGraph,
 	55:  RcCreateUserObject,
+	59:  RcSetVariable,
 	80:  RcListenRDMA,
 	81:  RcChooseTransport,
 	100: CuDeviceGetLuid,

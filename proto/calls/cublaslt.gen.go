@@ -53,7 +53,7 @@ cublasLtEmulationDescCreate 2514 {"Method":1,"Queued":true,"Params":[["emulation
 cublasLtEmulationDescDestroy 2519 {"Method":2,"Queued":true,"Params":[["emulationDesc:o",{"Kind":44,"Gone":true}]]}
 cublasLtEmulationDescGetAttribute 0 {"Method":3,"Params":[["emulationDesc:o",{"Kind":44}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l","sizeWritten:p"]}
 cublasLtEmulationDescInit_internal 0 {"Method":4,"Params":[["emulationDesc:o",{"Kind":44}],"size:l"]}
-cublasLtEmulationDescSetAttribute 2524 {"Method":5,"Queued":true,"Set":true,"Key":-1,"Params":[["emulationDesc:o",{"Kind":44}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l"]}
+cublasLtEmulationDescSetAttribute 2524 {"Method":5,"Queued":true,"Set":true,"Key":2,"Params":[["emulationDesc:o",{"Kind":44}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l"]}
 cublasLtGetCudartVersion 2503 {"Cached":true,"Result":"l"}
 cublasLtGetEnvironmentMode 0 {"Refusal":"NVIDIA does not document it"}
 cublasLtGetProperty 2504 {"Cached":true,"Params":["type:u",["value:p",{"Uses":[{"Op":7,"Size":4}]}]]}
@@ -118,36 +118,36 @@ cublasLtLoggerSetCallback 0 {"Refusal":"the library logs on the server, from whe
 cublasLtLoggerSetFile 0 {"Refusal":"the library logs on the server, from where only the standard streams come back"}
 cublasLtLoggerSetLevel 2507 {"Params":["level:i"]}
 cublasLtLoggerSetMask 2508 {"Params":["mask:i"]}
-cublasLtMatmul 2540 {"Method":8,"Queued":true,"Work":true,"Vet":[-5,-6,-7,-8,-9,-10,-11],"Params":[["lightHandle:o",{"Kind":32,"Optional":true}],["computeDesc:o",{"Kind":40}],["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-2,"When":-3}]}],"A:p",["Adesc:o",{"Kind":41}],"B:p",["Bdesc:o",{"Kind":41}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-2,"When":-4}]}],"C:p",["Cdesc:o",{"Kind":41,"Optional":true}],"D:p",["Ddesc:o",{"Kind":41}],["algo:p",{"Optional":true,"Uses":[{"Op":6,"Size":64}]}],"workspace:p","workspaceSizeInBytes:l","stream:s"]}
+cublasLtMatmul 2540 {"Method":8,"Queued":true,"Work":true,"Vet":[-4,-5,-6,-7,-8,-9,-10],"Params":[["lightHandle:o",{"Kind":32,"Optional":true}],["computeDesc:o",{"Kind":40}],["alpha:p",{"Uses":[{"Op":6,"Size":1,"Length":-1,"When":-2}]}],"A:p",["Adesc:o",{"Kind":41}],"B:p",["Bdesc:o",{"Kind":41}],["beta:p",{"Uses":[{"Op":6,"Size":1,"Length":-1,"When":-3}]}],"C:p",["Cdesc:o",{"Kind":41,"Optional":true}],"D:p",["Ddesc:o",{"Kind":41}],["algo:p",{"Optional":true,"Uses":[{"Op":6,"Size":64}]}],"workspace:p","workspaceSizeInBytes:l","stream:s"]}
 cublasLtMatmulAlgoCapGetAttribute 2534 {"Cached":true,"Params":[["algo:p",{"Uses":[{"Op":6,"Size":64}]}],"attr:u",["buf:p",{"Uses":[{"Op":7,"Size":1,"Length":1}]}],"sizeInBytes:l",["sizeWritten:p",{"Uses":[{"Op":7,"Size":8}]}]]}
 cublasLtMatmulAlgoCheck 2531 {"Method":8,"Cached":true,"Params":[["lightHandle:o",{"Kind":32,"Optional":true}],["operationDesc:o",{"Kind":40}],["Adesc:o",{"Kind":41}],["Bdesc:o",{"Kind":41}],["Cdesc:o",{"Kind":41,"Optional":true}],["Ddesc:o",{"Kind":41}],["algo:p",{"Uses":[{"Op":6,"Size":64}]}],["result:p",{"Uses":[{"Op":7,"Size":96}]}]]}
 cublasLtMatmulAlgoConfigGetAttribute 2535 {"Cached":true,"Params":[["algo:p",{"Uses":[{"Op":6,"Size":64}]}],"attr:u",["buf:p",{"Uses":[{"Op":7,"Size":1,"Length":1}]}],"sizeInBytes:l",["sizeWritten:p",{"Uses":[{"Op":7,"Size":8}]}]]}
 cublasLtMatmulAlgoConfigGetAttributeRange 0 {"Refusal":"NVIDIA does not document it"}
 cublasLtMatmulAlgoConfigSetAttribute 2536 {"Cached":true,"Params":[["algo:p",{"Uses":[{"Op":8,"Size":64}]}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l"]}
-cublasLtMatmulAlgoGetHeuristic 2530 {"Method":8,"Cached":true,"Checks":[{"Holds":-12,"Otherwise":7}],"Params":[["lightHandle:o",{"Kind":32,"Optional":true}],["operationDesc:o",{"Kind":40}],["Adesc:o",{"Kind":41}],["Bdesc:o",{"Kind":41}],["Cdesc:o",{"Kind":41,"Optional":true}],["Ddesc:o",{"Kind":41}],["preference:o",{"Kind":42,"Optional":true}],"requestedAlgoCount:i",["heuristicResultsArray:p",{"Uses":[{"Op":7,"Size":96,"Length":2}]}],["returnAlgoCount:p",{"Uses":[{"Op":7,"Size":4}]}]]}
-cublasLtMatmulAlgoGetIds 2532 {"Cached":true,"Checks":[{"Holds":-12,"Otherwise":7}],"Params":[["lightHandle:o",{"Kind":32,"Optional":true}],"computeType:u","scaleType:u","Atype:u","Btype:u","Ctype:u","Dtype:u","requestedAlgoCount:i",["algoIdsArray:p",{"Uses":[{"Op":7,"Size":4,"Length":2}]}],["returnAlgoCount:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cublasLtMatmulAlgoGetHeuristic 2530 {"Method":8,"Cached":true,"Checks":[{"Holds":-11,"Otherwise":7}],"Params":[["lightHandle:o",{"Kind":32,"Optional":true}],["operationDesc:o",{"Kind":40}],["Adesc:o",{"Kind":41}],["Bdesc:o",{"Kind":41}],["Cdesc:o",{"Kind":41,"Optional":true}],["Ddesc:o",{"Kind":41}],["preference:o",{"Kind":42,"Optional":true}],"requestedAlgoCount:i",["heuristicResultsArray:p",{"Uses":[{"Op":7,"Size":96,"Length":3}]}],["returnAlgoCount:p",{"Uses":[{"Op":7,"Size":4}]}]]}
+cublasLtMatmulAlgoGetIds 2532 {"Cached":true,"Checks":[{"Holds":-11,"Otherwise":7}],"Params":[["lightHandle:o",{"Kind":32,"Optional":true}],"computeType:u","scaleType:u","Atype:u","Btype:u","Ctype:u","Dtype:u","requestedAlgoCount:i",["algoIdsArray:p",{"Uses":[{"Op":7,"Size":4,"Length":3}]}],["returnAlgoCount:p",{"Uses":[{"Op":7,"Size":4}]}]]}
 cublasLtMatmulAlgoInit 2533 {"Cached":true,"Params":[["lightHandle:o",{"Kind":32,"Optional":true}],"computeType:u","scaleType:u","Atype:u","Btype:u","Ctype:u","Dtype:u","algoId:i",["algo:p",{"Uses":[{"Op":7,"Size":64}]}]]}
 cublasLtMatmulDescCreate 2510 {"Method":1,"Queued":true,"Params":[["matmulDesc:p",{"Uses":[{"Op":9,"Size":8,"Kind":40}]}],"computeType:u","scaleType:u"]}
 cublasLtMatmulDescDestroy 2515 {"Method":2,"Queued":true,"Params":[["matmulDesc:o",{"Kind":40,"Gone":true}]]}
 cublasLtMatmulDescGetAttribute 0 {"Method":3,"Params":[["matmulDesc:o",{"Kind":40}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l","sizeWritten:p"]}
 cublasLtMatmulDescInit_internal 0 {"Method":4,"Params":[["matmulDesc:o",{"Kind":40}],"size:l","computeType:u","scaleType:u"]}
-cublasLtMatmulDescSetAttribute 2520 {"Method":5,"Queued":true,"Set":true,"Key":-1,"Params":[["matmulDesc:o",{"Kind":40}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":8,"Kind":44,"Length":3,"When":4},{"Op":6,"Size":1,"Length":1,"When":5}]}],"sizeInBytes:l"]}
+cublasLtMatmulDescSetAttribute 2520 {"Method":5,"Queued":true,"Set":true,"Key":2,"Params":[["matmulDesc:o",{"Kind":40}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":8,"Kind":44,"Length":4,"When":5},{"Op":6,"Size":1,"Length":1,"When":6}]}],"sizeInBytes:l"]}
 cublasLtMatmulPreferenceCreate 2512 {"Method":1,"Queued":true,"Params":[["pref:p",{"Uses":[{"Op":9,"Size":8,"Kind":42}]}]]}
 cublasLtMatmulPreferenceDestroy 2517 {"Method":2,"Queued":true,"Params":[["pref:o",{"Kind":42,"Gone":true}]]}
 cublasLtMatmulPreferenceGetAttribute 0 {"Method":3,"Params":[["pref:o",{"Kind":42}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l","sizeWritten:p"]}
 cublasLtMatmulPreferenceInit_internal 0 {"Method":4,"Params":[["pref:o",{"Kind":42}],"size:l"]}
-cublasLtMatmulPreferenceSetAttribute 2522 {"Method":5,"Queued":true,"Set":true,"Key":-1,"Params":[["pref:o",{"Kind":42}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l"]}
+cublasLtMatmulPreferenceSetAttribute 2522 {"Method":5,"Queued":true,"Set":true,"Key":2,"Params":[["pref:o",{"Kind":42}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l"]}
 cublasLtMatrixLayoutCreate 2511 {"Method":1,"Queued":true,"Params":[["matLayout:p",{"Uses":[{"Op":9,"Size":8,"Kind":41}]}],["type:u",{"Field":"dataType"}],"rows:l","cols:l","ld:l"]}
 cublasLtMatrixLayoutDestroy 2516 {"Method":2,"Queued":true,"Params":[["matLayout:o",{"Kind":41,"Gone":true}]]}
 cublasLtMatrixLayoutGetAttribute 0 {"Method":3,"Params":[["matLayout:o",{"Kind":41}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l","sizeWritten:p"]}
 cublasLtMatrixLayoutInit_internal 0 {"Method":4,"Params":[["matLayout:o",{"Kind":41}],"size:l","type:u","rows:l","cols:l","ld:l"]}
-cublasLtMatrixLayoutSetAttribute 2521 {"Method":5,"Queued":true,"Set":true,"Key":-1,"Params":[["matLayout:o",{"Kind":41}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l"]}
-cublasLtMatrixTransform 2541 {"Method":8,"Queued":true,"Work":true,"Vet":[-13],"Params":[["lightHandle:o",{"Kind":32,"Optional":true}],["transformDesc:o",{"Kind":43}],["alpha:p",{"Optional":true,"Uses":[{"Op":6,"Size":1,"Length":-2,"When":-3}]}],"A:p",["Adesc:o",{"Kind":41,"Optional":true}],["beta:p",{"Optional":true,"Uses":[{"Op":6,"Size":1,"Length":-2,"When":-3}]}],"B:p",["Bdesc:o",{"Kind":41,"Optional":true}],"C:p",["Cdesc:o",{"Kind":41}],"stream:s"]}
+cublasLtMatrixLayoutSetAttribute 2521 {"Method":5,"Queued":true,"Set":true,"Key":2,"Params":[["matLayout:o",{"Kind":41}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l"]}
+cublasLtMatrixTransform 2541 {"Method":8,"Queued":true,"Work":true,"Vet":[-12],"Params":[["lightHandle:o",{"Kind":32,"Optional":true}],["transformDesc:o",{"Kind":43}],["alpha:p",{"Optional":true,"Uses":[{"Op":6,"Size":1,"Length":-1,"When":-2}]}],"A:p",["Adesc:o",{"Kind":41,"Optional":true}],["beta:p",{"Optional":true,"Uses":[{"Op":6,"Size":1,"Length":-1,"When":-2}]}],"B:p",["Bdesc:o",{"Kind":41,"Optional":true}],"C:p",["Cdesc:o",{"Kind":41}],"stream:s"]}
 cublasLtMatrixTransformDescCreate 2513 {"Method":1,"Queued":true,"Params":[["transformDesc:p",{"Uses":[{"Op":9,"Size":8,"Kind":43}]}],"scaleType:u"]}
 cublasLtMatrixTransformDescDestroy 2518 {"Method":2,"Queued":true,"Params":[["transformDesc:o",{"Kind":43,"Gone":true}]]}
 cublasLtMatrixTransformDescGetAttribute 0 {"Method":3,"Params":[["transformDesc:o",{"Kind":43}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l","sizeWritten:p"]}
 cublasLtMatrixTransformDescInit_internal 0 {"Method":4,"Params":[["transformDesc:o",{"Kind":43}],"size:l","scaleType:u"]}
-cublasLtMatrixTransformDescSetAttribute 2523 {"Method":5,"Queued":true,"Set":true,"Key":-1,"Params":[["transformDesc:o",{"Kind":43}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l"]}
+cublasLtMatrixTransformDescSetAttribute 2523 {"Method":5,"Queued":true,"Set":true,"Key":2,"Params":[["transformDesc:o",{"Kind":43}],"attr:u",["buf:p",{"Uses":[{"Op":6,"Size":1,"Length":1}]}],"sizeInBytes:l"]}
 cublasLtSSSMatmul 0 {"Refusal":"NVIDIA does not document it"}
 cublasLtSSSMatmulAlgoCapGetAttribute 0 {"Refusal":"NVIDIA does not document it"}
 cublasLtSSSMatmulAlgoCheck 0 {"Refusal":"NVIDIA does not document it"}
@@ -199,17 +199,19 @@ cublasLt_for_cublas_TST 0 {"Refusal":"NVIDIA does not document it"}
 cublasLt_for_cublas_ZZZ 0 {"Refusal":"NVIDIA does not document it"}
 `
 
-func cublasltExpression(e libcall.Expression, a []int64) int64 {
+func cublasltExpression(e libcall.Expression, a []int64, home libcall.Fields) int64 {
 	switch e {
 	case 1:
 		return a[3]
 	case 2:
-		return a[7]
+		return a[1]
 	case 3:
-		return 1
+		return a[7]
 	case 4:
-		return libcall.Truth(a[1] == 38)
+		return 1
 	case 5:
+		return libcall.Truth(a[1] == 38)
+	case 6:
 		return libcall.Truth(true)
 	}
 	return 0

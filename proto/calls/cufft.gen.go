@@ -8,45 +8,45 @@ import (
 
 const cufftText = `
 {"Objects":[{"Kind":56,"Context":true,"Small":true,"Invalid":1,"Defaults":{"autoAllocate":1,"inputtype":-1}}],"Names":{"0":"CUFFT_SUCCESS","1":"CUFFT_INVALID_PLAN","10":"CUFFT_INCOMPLETE_PARAMETER_LIST","11":"CUFFT_INVALID_DEVICE","12":"CUFFT_PARSE_ERROR","13":"CUFFT_NO_WORKSPACE","14":"CUFFT_NOT_IMPLEMENTED","15":"CUFFT_LICENSE_ERROR","16":"CUFFT_NOT_SUPPORTED","17":"CUFFT_MISSING_DEPENDENCY","18":"CUFFT_NVRTC_FAILURE","19":"CUFFT_NVJITLINK_FAILURE","2":"CUFFT_ALLOC_FAILED","20":"CUFFT_NVSHMEM_FAILURE","3":"CUFFT_INVALID_TYPE","4":"CUFFT_INVALID_VALUE","5":"CUFFT_INTERNAL_ERROR","6":"CUFFT_EXEC_FAILED","7":"CUFFT_SETUP_FAILED","8":"CUFFT_INVALID_SIZE","9":"CUFFT_UNALIGNED_DATA"}}
-__cufftXtSetJITCallback_12_7 2881 {"Set":true,"Cached":true,"Key":-1,"Params":[["plan:n",{"Kind":56}],["lto_callback_symbol_name:p",{"Kept":true,"Uses":[{"Op":5,"Size":1}]}],["lto_callback_fatbin:p",{"Kept":true,"Uses":[{"Op":6,"Size":1,"Length":1}]}],"lto_callback_fatbin_size:l","type:u",["caller_info:p",{"Kept":true,"Uses":[{"Op":6,"Size":8}]}]]}
+__cufftXtSetJITCallback_12_7 2881 {"Set":true,"Cached":true,"Key":2,"Params":[["plan:n",{"Kind":56}],["lto_callback_symbol_name:p",{"Kept":true,"Uses":[{"Op":5,"Size":1}]}],["lto_callback_fatbin:p",{"Kept":true,"Uses":[{"Op":6,"Size":1,"Length":1}]}],"lto_callback_fatbin_size:l","type:u",["caller_info:p",{"Kept":true,"Uses":[{"Op":6,"Size":8}]}]]}
 cufftCreate 2802 {"Queued":true,"Params":[["handle:p",{"Uses":[{"Op":9,"Size":4,"Kind":56}]}]]}
 cufftDebug 0 {"Refusal":"NVIDIA does not document it"}
 cufftDestroy 2803 {"Method":1,"Queued":true,"Waits":true,"Params":[["plan:n",{"Kind":56,"Gone":true}]]}
 cufftEstimate1d 2840 {"Cached":true,"Params":["nx:i","type:u","batch:i",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
 cufftEstimate2d 2841 {"Cached":true,"Params":["nx:i","ny:i","type:u",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
 cufftEstimate3d 2842 {"Cached":true,"Params":["nx:i","ny:i","nz:i","type:u",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
-cufftEstimateMany 2843 {"Cached":true,"Params":["rank:i",["n:p",{"Uses":[{"Op":6,"Size":4,"Length":2}]}],["inembed:p",{"Uses":[{"Op":6,"Size":4,"Length":2}]}],"istride:i","idist:i",["onembed:p",{"Uses":[{"Op":6,"Size":4,"Length":2}]}],"ostride:i","odist:i","type:u","batch:i",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
-cufftExecC2C 2860 {"Queued":true,"Work":true,"Usual":-2,"Params":[["plan:n",{"Kind":56}],"idata:p","odata:p","direction:i"]}
-cufftExecC2R 2862 {"Queued":true,"Work":true,"Usual":-3,"Params":[["plan:n",{"Kind":56}],"idata:p","odata:p"]}
-cufftExecD2Z 2864 {"Queued":true,"Work":true,"Usual":-4,"Params":[["plan:n",{"Kind":56}],"idata:p","odata:p"]}
-cufftExecR2C 2861 {"Queued":true,"Work":true,"Usual":-5,"Params":[["plan:n",{"Kind":56}],"idata:p","odata:p"]}
-cufftExecZ2D 2865 {"Queued":true,"Work":true,"Usual":-6,"Params":[["plan:n",{"Kind":56}],"idata:p","odata:p"]}
-cufftExecZ2Z 2863 {"Queued":true,"Work":true,"Usual":-7,"Params":[["plan:n",{"Kind":56}],"idata:p","odata:p","direction:i"]}
-cufftGetPlanPropertyInt64 2815 {"Get":true,"Key":-8,"Params":[["plan:n",{"Kind":56}],"property:u",["returnPtrValue:p",{"Field":"value","Uses":[{"Op":7,"Size":8}]}]]}
+cufftEstimateMany 2843 {"Cached":true,"Params":["rank:i",["n:p",{"Uses":[{"Op":6,"Size":4,"Length":3}]}],["inembed:p",{"Uses":[{"Op":6,"Size":4,"Length":3}]}],"istride:i","idist:i",["onembed:p",{"Uses":[{"Op":6,"Size":4,"Length":3}]}],"ostride:i","odist:i","type:u","batch:i",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cufftExecC2C 2860 {"Queued":true,"Work":true,"Usual":-1,"Params":[["plan:n",{"Kind":56}],"idata:p","odata:p","direction:i"]}
+cufftExecC2R 2862 {"Queued":true,"Work":true,"Usual":-2,"Params":[["plan:n",{"Kind":56}],"idata:p","odata:p"]}
+cufftExecD2Z 2864 {"Queued":true,"Work":true,"Usual":-3,"Params":[["plan:n",{"Kind":56}],"idata:p","odata:p"]}
+cufftExecR2C 2861 {"Queued":true,"Work":true,"Usual":-4,"Params":[["plan:n",{"Kind":56}],"idata:p","odata:p"]}
+cufftExecZ2D 2865 {"Queued":true,"Work":true,"Usual":-5,"Params":[["plan:n",{"Kind":56}],"idata:p","odata:p"]}
+cufftExecZ2Z 2863 {"Queued":true,"Work":true,"Usual":-6,"Params":[["plan:n",{"Kind":56}],"idata:p","odata:p","direction:i"]}
+cufftGetPlanPropertyInt64 2815 {"Get":true,"Key":4,"Params":[["plan:n",{"Kind":56}],"property:u",["returnPtrValue:p",{"Field":"value","Uses":[{"Op":7,"Size":8}]}]]}
 cufftGetProperty 2801 {"Cached":true,"Params":["type:u",["value:p",{"Uses":[{"Op":7,"Size":4}]}]]}
 cufftGetSize 2850 {"Get":true,"Params":[["handle:n",{"Kind":56}],["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
 cufftGetSize1d 2844 {"Cached":true,"Params":[["handle:n",{"Kind":56}],"nx:i","type:u","batch:i",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
 cufftGetSize2d 2845 {"Cached":true,"Params":[["handle:n",{"Kind":56}],"nx:i","ny:i","type:u",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
 cufftGetSize3d 2846 {"Cached":true,"Params":[["handle:n",{"Kind":56}],"nx:i","ny:i","nz:i","type:u",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
-cufftGetSizeMany 2848 {"Cached":true,"Params":[["handle:n",{"Kind":56}],"rank:i",["n:p",{"Uses":[{"Op":6,"Size":4,"Length":3}]}],["inembed:p",{"Uses":[{"Op":6,"Size":4,"Length":3}]}],"istride:i","idist:i",["onembed:p",{"Uses":[{"Op":6,"Size":4,"Length":3}]}],"ostride:i","odist:i","type:u","batch:i",["workArea:p",{"Uses":[{"Op":7,"Size":8}]}]]}
-cufftGetSizeMany64 2847 {"Cached":true,"Params":[["plan:n",{"Kind":56}],"rank:i",["n:p",{"Uses":[{"Op":6,"Size":8,"Length":3}]}],["inembed:p",{"Uses":[{"Op":6,"Size":8,"Length":3}]}],"istride:l","idist:l",["onembed:p",{"Uses":[{"Op":6,"Size":8,"Length":3}]}],"ostride:l","odist:l","type:u","batch:l",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cufftGetSizeMany 2848 {"Cached":true,"Params":[["handle:n",{"Kind":56}],"rank:i",["n:p",{"Uses":[{"Op":6,"Size":4,"Length":5}]}],["inembed:p",{"Uses":[{"Op":6,"Size":4,"Length":5}]}],"istride:i","idist:i",["onembed:p",{"Uses":[{"Op":6,"Size":4,"Length":5}]}],"ostride:i","odist:i","type:u","batch:i",["workArea:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cufftGetSizeMany64 2847 {"Cached":true,"Params":[["plan:n",{"Kind":56}],"rank:i",["n:p",{"Uses":[{"Op":6,"Size":8,"Length":5}]}],["inembed:p",{"Uses":[{"Op":6,"Size":8,"Length":5}]}],"istride:l","idist:l",["onembed:p",{"Uses":[{"Op":6,"Size":8,"Length":5}]}],"ostride:l","odist:l","type:u","batch:l",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
 cufftGetVersion 2800 {"Cached":true,"Params":[["version:p",{"Uses":[{"Op":7,"Size":4}]}]]}
-cufftMakePlan1d 2824 {"Set":true,"Cached":true,"Usual":-9,"Params":[["plan:n",{"Kind":56}],"nx:i",["type:u",{"Field":"transform"}],"batch:i",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
-cufftMakePlan2d 2825 {"Set":true,"Cached":true,"Usual":-10,"Params":[["plan:n",{"Kind":56}],"nx:i","ny:i",["type:u",{"Field":"transform"}],["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
-cufftMakePlan3d 2826 {"Set":true,"Cached":true,"Usual":-11,"Params":[["plan:n",{"Kind":56}],"nx:i","ny:i","nz:i",["type:u",{"Field":"transform"}],["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
-cufftMakePlanMany 2827 {"Set":true,"Cached":true,"Usual":-12,"Params":[["plan:n",{"Kind":56}],"rank:i",["n:p",{"Uses":[{"Op":6,"Size":4,"Length":3}]}],["inembed:p",{"Uses":[{"Op":6,"Size":4,"Length":3}]}],"istride:i","idist:i",["onembed:p",{"Uses":[{"Op":6,"Size":4,"Length":3}]}],"ostride:i","odist:i",["type:u",{"Field":"transform"}],"batch:i",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
-cufftMakePlanMany64 2828 {"Set":true,"Cached":true,"Usual":-13,"Params":[["plan:n",{"Kind":56}],"rank:i",["n:p",{"Uses":[{"Op":6,"Size":8,"Length":3}]}],["inembed:p",{"Uses":[{"Op":6,"Size":8,"Length":3}]}],"istride:l","idist:l",["onembed:p",{"Uses":[{"Op":6,"Size":8,"Length":3}]}],"ostride:l","odist:l",["type:u",{"Field":"transform"}],"batch:l",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
-cufftPlan1d 2820 {"Cached":true,"Usual":-14,"Params":[["plan:p",{"Uses":[{"Op":9,"Size":4,"Kind":56}]}],"nx:i",["type:u",{"Field":"transform"}],"batch:i"]}
-cufftPlan2d 2821 {"Cached":true,"Usual":-15,"Params":[["plan:p",{"Uses":[{"Op":9,"Size":4,"Kind":56}]}],"nx:i","ny:i",["type:u",{"Field":"transform"}]]}
-cufftPlan3d 2822 {"Cached":true,"Usual":-16,"Params":[["plan:p",{"Uses":[{"Op":9,"Size":4,"Kind":56}]}],"nx:i","ny:i","nz:i",["type:u",{"Field":"transform"}]]}
-cufftPlanMany 2823 {"Cached":true,"Usual":-17,"Params":[["plan:p",{"Uses":[{"Op":9,"Size":4,"Kind":56}]}],"rank:i",["n:p",{"Uses":[{"Op":6,"Size":4,"Length":3}]}],["inembed:p",{"Uses":[{"Op":6,"Size":4,"Length":3}]}],"istride:i","idist:i",["onembed:p",{"Uses":[{"Op":6,"Size":4,"Length":3}]}],"ostride:i","odist:i",["type:u",{"Field":"transform"}],"batch:i"]}
-cufftResetPlanProperty 2816 {"Set":true,"Cached":true,"Key":-8,"Params":[["plan:n",{"Kind":56,"Changed":true,"Forgets":["value"]}],"property:u"]}
+cufftMakePlan1d 2824 {"Set":true,"Cached":true,"Usual":-7,"Params":[["plan:n",{"Kind":56}],"nx:i",["type:u",{"Field":"transform"}],"batch:i",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cufftMakePlan2d 2825 {"Set":true,"Cached":true,"Usual":-8,"Params":[["plan:n",{"Kind":56}],"nx:i","ny:i",["type:u",{"Field":"transform"}],["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cufftMakePlan3d 2826 {"Set":true,"Cached":true,"Usual":-9,"Params":[["plan:n",{"Kind":56}],"nx:i","ny:i","nz:i",["type:u",{"Field":"transform"}],["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cufftMakePlanMany 2827 {"Set":true,"Cached":true,"Usual":-10,"Params":[["plan:n",{"Kind":56}],"rank:i",["n:p",{"Uses":[{"Op":6,"Size":4,"Length":5}]}],["inembed:p",{"Uses":[{"Op":6,"Size":4,"Length":5}]}],"istride:i","idist:i",["onembed:p",{"Uses":[{"Op":6,"Size":4,"Length":5}]}],"ostride:i","odist:i",["type:u",{"Field":"transform"}],"batch:i",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cufftMakePlanMany64 2828 {"Set":true,"Cached":true,"Usual":-11,"Params":[["plan:n",{"Kind":56}],"rank:i",["n:p",{"Uses":[{"Op":6,"Size":8,"Length":5}]}],["inembed:p",{"Uses":[{"Op":6,"Size":8,"Length":5}]}],"istride:l","idist:l",["onembed:p",{"Uses":[{"Op":6,"Size":8,"Length":5}]}],"ostride:l","odist:l",["type:u",{"Field":"transform"}],"batch:l",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}]]}
+cufftPlan1d 2820 {"Cached":true,"Usual":-12,"Params":[["plan:p",{"Uses":[{"Op":9,"Size":4,"Kind":56}]}],"nx:i",["type:u",{"Field":"transform"}],"batch:i"]}
+cufftPlan2d 2821 {"Cached":true,"Usual":-13,"Params":[["plan:p",{"Uses":[{"Op":9,"Size":4,"Kind":56}]}],"nx:i","ny:i",["type:u",{"Field":"transform"}]]}
+cufftPlan3d 2822 {"Cached":true,"Usual":-14,"Params":[["plan:p",{"Uses":[{"Op":9,"Size":4,"Kind":56}]}],"nx:i","ny:i","nz:i",["type:u",{"Field":"transform"}]]}
+cufftPlanMany 2823 {"Cached":true,"Usual":-15,"Params":[["plan:p",{"Uses":[{"Op":9,"Size":4,"Kind":56}]}],"rank:i",["n:p",{"Uses":[{"Op":6,"Size":4,"Length":5}]}],["inembed:p",{"Uses":[{"Op":6,"Size":4,"Length":5}]}],"istride:i","idist:i",["onembed:p",{"Uses":[{"Op":6,"Size":4,"Length":5}]}],"ostride:i","odist:i",["type:u",{"Field":"transform"}],"batch:i"]}
+cufftResetPlanProperty 2816 {"Set":true,"Cached":true,"Key":4,"Params":[["plan:n",{"Kind":56,"Changed":true,"Forgets":["value"]}],"property:u"]}
 cufftSetAutoAllocation 2811 {"Queued":true,"Set":true,"Params":[["plan:n",{"Kind":56}],"autoAllocate:i"]}
-cufftSetPlanPropertyInt64 2814 {"Queued":true,"Set":true,"Key":-8,"Usual":-18,"Params":[["plan:n",{"Kind":56}],"property:u",["inputValueInt:l",{"Field":"value"}]]}
+cufftSetPlanPropertyInt64 2814 {"Queued":true,"Set":true,"Key":4,"Usual":-16,"Params":[["plan:n",{"Kind":56}],"property:u",["inputValueInt:l",{"Field":"value"}]]}
 cufftSetStream 2810 {"Queued":true,"Set":true,"Params":[["plan:n",{"Kind":56}],"stream:s"]}
-cufftSetWorkArea 2812 {"Queued":true,"Set":true,"Usual":-19,"Params":[["plan:n",{"Kind":56}],"workArea:p"]}
-cufftXtClearCallback 2883 {"Set":true,"Cached":true,"Key":-8,"Params":[["plan:n",{"Kind":56}],"cbType:u"]}
-cufftXtExec 2866 {"Queued":true,"Work":true,"Usual":-20,"Params":[["plan:n",{"Kind":56}],"input:p","output:p","direction:i"]}
+cufftSetWorkArea 2812 {"Queued":true,"Set":true,"Usual":-17,"Params":[["plan:n",{"Kind":56}],"workArea:p"]}
+cufftXtClearCallback 2883 {"Set":true,"Cached":true,"Key":4,"Params":[["plan:n",{"Kind":56}],"cbType:u"]}
+cufftXtExec 2866 {"Queued":true,"Work":true,"Usual":-18,"Params":[["plan:n",{"Kind":56}],"input:p","output:p","direction:i"]}
 cufftXtExecDescriptor 0 {"Refusal":"it is for plans that span several GPUs"}
 cufftXtExecDescriptorC2C 0 {"Refusal":"it is for plans that span several GPUs"}
 cufftXtExecDescriptorC2R 0 {"Refusal":"it is for plans that span several GPUs"}
@@ -55,27 +55,31 @@ cufftXtExecDescriptorR2C 0 {"Refusal":"it is for plans that span several GPUs"}
 cufftXtExecDescriptorZ2D 0 {"Refusal":"it is for plans that span several GPUs"}
 cufftXtExecDescriptorZ2Z 0 {"Refusal":"it is for plans that span several GPUs"}
 cufftXtFree 0 {"Refusal":"it is for plans that span several GPUs"}
-cufftXtGetSizeMany 2849 {"Cached":true,"Params":[["plan:n",{"Kind":56}],"rank:i",["n:p",{"Uses":[{"Op":6,"Size":8,"Length":3}]}],["inembed:p",{"Uses":[{"Op":6,"Size":8,"Length":3}]}],"istride:l","idist:l","inputtype:u",["onembed:p",{"Uses":[{"Op":6,"Size":8,"Length":3}]}],"ostride:l","odist:l","outputtype:u","batch:l",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}],"executiontype:u"]}
+cufftXtGetSizeMany 2849 {"Cached":true,"Params":[["plan:n",{"Kind":56}],"rank:i",["n:p",{"Uses":[{"Op":6,"Size":8,"Length":5}]}],["inembed:p",{"Uses":[{"Op":6,"Size":8,"Length":5}]}],"istride:l","idist:l","inputtype:u",["onembed:p",{"Uses":[{"Op":6,"Size":8,"Length":5}]}],"ostride:l","odist:l","outputtype:u","batch:l",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}],"executiontype:u"]}
 cufftXtMakePlanGuru64 0 {"Refusal":"NVIDIA does not document it"}
-cufftXtMakePlanMany 2829 {"Set":true,"Cached":true,"Usual":-21,"Params":[["plan:n",{"Kind":56}],"rank:i",["n:p",{"Uses":[{"Op":6,"Size":8,"Length":3}]}],["inembed:p",{"Uses":[{"Op":6,"Size":8,"Length":3}]}],"istride:l","idist:l","inputtype:u",["onembed:p",{"Uses":[{"Op":6,"Size":8,"Length":3}]}],"ostride:l","odist:l","outputtype:u","batch:l",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}],"executiontype:u"]}
+cufftXtMakePlanMany 2829 {"Set":true,"Cached":true,"Usual":-19,"Params":[["plan:n",{"Kind":56}],"rank:i",["n:p",{"Uses":[{"Op":6,"Size":8,"Length":5}]}],["inembed:p",{"Uses":[{"Op":6,"Size":8,"Length":5}]}],"istride:l","idist:l","inputtype:u",["onembed:p",{"Uses":[{"Op":6,"Size":8,"Length":5}]}],"ostride:l","odist:l","outputtype:u","batch:l",["workSize:p",{"Uses":[{"Op":7,"Size":8}]}],"executiontype:u"]}
 cufftXtMalloc 0 {"Refusal":"it is for plans that span several GPUs"}
 cufftXtMemcpy 0 {"Refusal":"it is for plans that span several GPUs"}
 cufftXtQueryPlan 0 {"Refusal":"it is for plans that span several GPUs"}
 cufftXtSetCallback 0 {"Refusal":"only NVIDIA's static library has callbacks by address; use cufftXtSetJITCallback"}
-cufftXtSetCallbackSharedSize 2882 {"Set":true,"Cached":true,"Key":-8,"Params":[["plan:n",{"Kind":56}],"cbType:u","sharedSize:l"]}
+cufftXtSetCallbackSharedSize 2882 {"Set":true,"Cached":true,"Key":4,"Params":[["plan:n",{"Kind":56}],"cbType:u","sharedSize:l"]}
 cufftXtSetGPUs 0 {"Refusal":"it is for plans that span several GPUs"}
-cufftXtSetJITCallback 2880 {"Set":true,"Cached":true,"Key":-1,"Params":[["plan:n",{"Kind":56}],["lto_callback_symbol_name:p",{"Kept":true,"Uses":[{"Op":5,"Size":1}]}],["lto_callback_fatbin:p",{"Kept":true,"Uses":[{"Op":6,"Size":1,"Length":1}]}],"lto_callback_fatbin_size:l","type:u",["caller_info:p",{"Kept":true,"Uses":[{"Op":6,"Size":8}]}]]}
+cufftXtSetJITCallback 2880 {"Set":true,"Cached":true,"Key":2,"Params":[["plan:n",{"Kind":56}],["lto_callback_symbol_name:p",{"Kept":true,"Uses":[{"Op":5,"Size":1}]}],["lto_callback_fatbin:p",{"Kept":true,"Uses":[{"Op":6,"Size":1,"Length":1}]}],"lto_callback_fatbin_size:l","type:u",["caller_info:p",{"Kept":true,"Uses":[{"Op":6,"Size":8}]}]]}
 cufftXtSetWorkArea 0 {"Refusal":"it is for plans that span several GPUs"}
 cufftXtSetWorkAreaPolicy 2813 {"Set":true,"Cached":true,"Params":[["plan:n",{"Kind":56,"Changed":true,"Forgets":["workSize"]}],"policy:u",["workSize:p",{"Field":"workLimit","Uses":[{"Op":8,"Size":8}]}]]}
 `
 
-func cufftExpression(e libcall.Expression, a []int64) int64 {
+func cufftExpression(e libcall.Expression, a []int64, home libcall.Fields) int64 {
 	switch e {
 	case 1:
 		return a[3]
 	case 2:
-		return max(a[0], 0)
+		return a[4]
 	case 3:
+		return max(a[0], 0)
+	case 4:
+		return a[1]
+	case 5:
 		return max(a[1], 0)
 	}
 	return 0

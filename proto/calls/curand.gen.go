@@ -13,37 +13,39 @@ curandCreateGeneratorHost 3003 {"Queued":true,"Vet":[-1],"Params":[["generator:p
 curandCreatePoissonDistribution 3040 {"Work":true,"Params":["lambda:d",["discrete_distribution:p",{"Uses":[{"Op":7,"Size":8,"Length":1}]}]]}
 curandDestroyDistribution 3041 {"Work":true,"Params":["discrete_distribution:p"]}
 curandDestroyGenerator 3004 {"Queued":true,"Waits":true,"Params":[["generator:o",{"Kind":60,"Gone":true}]]}
-curandGenerate 3020 {"Method":1,"Queued":true,"Work":true,"Usual":-3,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":4,"Length":2,"When":-2}]}],"num:l"]}
-curandGenerateLogNormal 3026 {"Method":1,"Queued":true,"Work":true,"Usual":-4,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":4,"Length":2,"When":-2}]}],"n:l","mean:f","stddev:f"]}
-curandGenerateLogNormalDouble 3027 {"Method":1,"Queued":true,"Work":true,"Usual":-4,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":8,"Length":2,"When":-2}]}],"n:l","mean:d","stddev:d"]}
-curandGenerateLongLong 3021 {"Method":1,"Queued":true,"Work":true,"Usual":-5,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":8,"Length":2,"When":-2}]}],"num:l"]}
-curandGenerateNormal 3024 {"Method":1,"Queued":true,"Work":true,"Usual":-4,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":4,"Length":2,"When":-2}]}],"n:l","mean:f","stddev:f"]}
-curandGenerateNormalDouble 3025 {"Method":1,"Queued":true,"Work":true,"Usual":-4,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":8,"Length":2,"When":-2}]}],"n:l","mean:d","stddev:d"]}
-curandGeneratePoisson 3028 {"Method":1,"Queued":true,"Work":true,"Usual":-6,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":4,"Length":2,"When":-2}]}],"n:l","lambda:d"]}
-curandGeneratePoissonMethod 3029 {"Method":1,"Work":true,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":4,"Length":2,"When":-2}]}],"n:l","lambda:d","method:u"]}
+curandGenerate 3020 {"Method":1,"Queued":true,"Work":true,"Usual":-2,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":4,"Length":2,"When":3}]}],"num:l"]}
+curandGenerateLogNormal 3026 {"Method":1,"Queued":true,"Work":true,"Usual":-3,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":4,"Length":2,"When":3}]}],"n:l","mean:f","stddev:f"]}
+curandGenerateLogNormalDouble 3027 {"Method":1,"Queued":true,"Work":true,"Usual":-3,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":8,"Length":2,"When":3}]}],"n:l","mean:d","stddev:d"]}
+curandGenerateLongLong 3021 {"Method":1,"Queued":true,"Work":true,"Usual":-4,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":8,"Length":2,"When":3}]}],"num:l"]}
+curandGenerateNormal 3024 {"Method":1,"Queued":true,"Work":true,"Usual":-3,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":4,"Length":2,"When":3}]}],"n:l","mean:f","stddev:f"]}
+curandGenerateNormalDouble 3025 {"Method":1,"Queued":true,"Work":true,"Usual":-3,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":8,"Length":2,"When":3}]}],"n:l","mean:d","stddev:d"]}
+curandGeneratePoisson 3028 {"Method":1,"Queued":true,"Work":true,"Usual":-5,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":4,"Length":2,"When":3}]}],"n:l","lambda:d"]}
+curandGeneratePoissonMethod 3029 {"Method":1,"Work":true,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":4,"Length":2,"When":3}]}],"n:l","lambda:d","method:u"]}
 curandGenerateSeeds 3014 {"Queued":true,"Work":true,"Params":[["generator:o",{"Kind":60}]]}
-curandGenerateUniform 3022 {"Method":1,"Queued":true,"Work":true,"Usual":-7,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":4,"Length":2,"When":-2}]}],"num:l"]}
-curandGenerateUniformDouble 3023 {"Method":1,"Queued":true,"Work":true,"Usual":-7,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":8,"Length":2,"When":-2}]}],"num:l"]}
-curandGetDirectionVectors32 3050 {"Method":2,"Params":[["vectors:p",{"Uses":[{"Op":7,"Lent":true,"Size":128,"Length":3}]}],"set:u"]}
-curandGetDirectionVectors64 3051 {"Method":2,"Params":[["vectors:p",{"Uses":[{"Op":7,"Lent":true,"Size":512,"Length":3}]}],"set:u"]}
+curandGenerateUniform 3022 {"Method":1,"Queued":true,"Work":true,"Usual":-6,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":4,"Length":2,"When":3}]}],"num:l"]}
+curandGenerateUniformDouble 3023 {"Method":1,"Queued":true,"Work":true,"Usual":-6,"Params":[["generator:o",{"Kind":60}],["outputPtr:p",{"Uses":[{"Op":7,"Size":8,"Length":2,"When":3}]}],"num:l"]}
+curandGetDirectionVectors32 3050 {"Method":2,"Params":[["vectors:p",{"Uses":[{"Op":7,"Lent":true,"Size":128,"Length":4}]}],"set:u"]}
+curandGetDirectionVectors64 3051 {"Method":2,"Params":[["vectors:p",{"Uses":[{"Op":7,"Lent":true,"Size":512,"Length":4}]}],"set:u"]}
 curandGetProperty 3001 {"Cached":true,"Params":["type:u",["value:p",{"Uses":[{"Op":7,"Size":4}]}]]}
-curandGetScrambleConstants32 3052 {"Method":2,"Params":[["constants:p",{"Uses":[{"Op":7,"Lent":true,"Size":4,"Length":3}]}]]}
-curandGetScrambleConstants64 3053 {"Method":2,"Params":[["constants:p",{"Uses":[{"Op":7,"Lent":true,"Size":8,"Length":3}]}]]}
+curandGetScrambleConstants32 3052 {"Method":2,"Params":[["constants:p",{"Uses":[{"Op":7,"Lent":true,"Size":4,"Length":4}]}]]}
+curandGetScrambleConstants64 3053 {"Method":2,"Params":[["constants:p",{"Uses":[{"Op":7,"Lent":true,"Size":8,"Length":4}]}]]}
 curandGetVersion 3000 {"Cached":true,"Params":[["version:p",{"Uses":[{"Op":7,"Size":4}]}]]}
-curandSetGeneratorOffset 3011 {"Queued":true,"Usual":-8,"Params":[["generator:o",{"Kind":60,"Changed":true}],"offset:l"]}
-curandSetGeneratorOrdering 3012 {"Queued":true,"Usual":-9,"Params":[["generator:o",{"Kind":60,"Changed":true}],"order:u"]}
-curandSetPseudoRandomGeneratorSeed 3010 {"Queued":true,"Checks":[{"Holds":-10,"Otherwise":103}],"Params":[["generator:o",{"Kind":60,"Changed":true}],"seed:l"]}
-curandSetQuasiRandomGeneratorDimensions 3013 {"Method":3,"Queued":true,"Checks":[{"Holds":-11,"Otherwise":103},{"Holds":-12,"Otherwise":104}],"Params":[["generator:o",{"Kind":60,"Changed":true}],"num_dimensions:u"]}
+curandSetGeneratorOffset 3011 {"Queued":true,"Usual":-7,"Params":[["generator:o",{"Kind":60,"Changed":true}],"offset:l"]}
+curandSetGeneratorOrdering 3012 {"Queued":true,"Usual":-8,"Params":[["generator:o",{"Kind":60,"Changed":true}],"order:u"]}
+curandSetPseudoRandomGeneratorSeed 3010 {"Queued":true,"Checks":[{"Holds":-9,"Otherwise":103}],"Params":[["generator:o",{"Kind":60,"Changed":true}],"seed:l"]}
+curandSetQuasiRandomGeneratorDimensions 3013 {"Method":3,"Queued":true,"Checks":[{"Holds":-10,"Otherwise":103},{"Holds":-11,"Otherwise":104}],"Params":[["generator:o",{"Kind":60,"Changed":true}],"num_dimensions:u"]}
 curandSetStream 3005 {"Queued":true,"Set":true,"Params":[["generator:o",{"Kind":60}],"stream:s"]}
 `
 
-func curandExpression(e libcall.Expression, a []int64) int64 {
+func curandExpression(e libcall.Expression, a []int64, home libcall.Fields) int64 {
 	switch e {
 	case 1:
 		return 1
 	case 2:
 		return a[2]
 	case 3:
+		return libcall.Truth(home.Int("hostType") >= 0)
+	case 4:
 		return 20000
 	}
 	return 0

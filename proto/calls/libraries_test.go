@@ -17,8 +17,10 @@ func (s sharedOnly) Evaluate(e libcall.Expression) int64 {
 	if e < 0 {
 		return 1
 	}
-	return s.Library.Evaluate(e, s.args)
+	return s.Library.Evaluate(e, s.args, s)
 }
+
+func (sharedOnly) Int(string) int64 { return 0 }
 
 // The worker evaluates these on whatever a client sends.
 func TestSharedExpressionsTakeAnyNumbers(t *testing.T) {
@@ -32,8 +34,8 @@ func TestSharedExpressionsTakeAnyNumbers(t *testing.T) {
 					args[k] = edges[random.IntN(len(edges))]
 				}
 				f.Normalise(args)
-				f.Consistent(args)
-				if f.Derive(args, sharedOnly{f.Library, args}); !f.Consistent(args) {
+				f.Consistent(args, sharedOnly{})
+				if f.Derive(args, sharedOnly{f.Library, args}); !f.Consistent(args, sharedOnly{}) {
 					t.Fatalf("%s disagrees with itself on %v", f.Name, args)
 				}
 			}

@@ -190,7 +190,7 @@ func (l *mathLibrary) emitTable(a *api.API, out *output) error {
 		f.line("%s %d %s", fn.Name, fn.Number, strings.ReplaceAll(string(text), "`", `\u0060`))
 		err = cmp.Or(err, failure)
 	}
-	f.line("`\n\nfunc %sExpression(e libcall.Expression, a []int64) int64 {", l.Name)
+	f.line("`\n\nfunc %sExpression(e libcall.Expression, a []int64, home libcall.Fields) int64 {", l.Name)
 	f.cases("e", 1, "return %s", l.shared)
 	f.line("return 0\n}")
 	out.create("proto/calls/"+l.Name+".gen.go").goSource(a, "calls", &f)

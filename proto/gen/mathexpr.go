@@ -44,7 +44,7 @@ func (f *mathFunction) expression(text string, use expressionUse) (libcall.Expre
 	}
 	list, sign := &f.lib.shared, 1
 	if t.client {
-		list, sign = &f.lib.private, -1
+		list, sign, code = &f.lib.private, -1, strings.ReplaceAll(code, "home.Int(", "c.home.Int(")
 	}
 	if !slices.Contains(*list, code) {
 		*list = append(*list, code)
@@ -74,6 +74,9 @@ func (t *translation) spell(e ast.Expr) string {
 		}
 		return fmt.Sprintf("%s %s %s", t.spell(e.X), e.Op, t.spell(e.Y))
 	case *ast.SelectorExpr:
+		if t.isHomeField(e) {
+			return fmt.Sprintf("home.Int(%q)", e.Sel.Name)
+		}
 		return fmt.Sprintf("%s.Int(%q)", t.spell(e.X), e.Sel.Name)
 	case *ast.StarExpr:
 		return t.memory(e.X, "0", false)
@@ -87,6 +90,17 @@ func (t *translation) spell(e ast.Expr) string {
 		return t.function(e.Fun) + "(" + join(e.Args, func(_ int, arg ast.Expr) string { return t.spell(arg) }) + ")"
 	}
 	return t.fail("an expression cannot hold a %T", e)
+}
+
+// isHomeField reports whether e is a field that the worker knows too: see libcall.Fields.
+func (t *translation) isHomeField(e *ast.SelectorExpr) bool {
+	for _, p := range t.declared.Params {
+		if object := t.lib.Objects[p.Type]; object != nil && object.Context {
+			_, hasDefault := object.Settings[e.Sel.Name]
+			return hasDefault && p.Name == lastName(e.X)
+		}
+	}
+	return false
 }
 
 func (t *translation) name(name string) string {

@@ -109,7 +109,7 @@ func (f *mathFunction) resolveFlag(flag api.Term) (err error) {
 		"work": &f.Work, "waits": &f.Waits, "always": &f.Always, "resets": &f.Resets, "cached": &f.Cached, "set": &f.Set, "get": &f.Get,
 	}[flag.Word]; plain != nil {
 		if *plain = true; flag.Inside != "" {
-			f.Key, err = f.expression(flag.Inside, onClient)
+			f.Key, err = f.expression(flag.Inside, 0)
 		}
 		return err
 	}

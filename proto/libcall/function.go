@@ -257,7 +257,7 @@ func (f *Function) Derive(args []int64, e Evaluator) {
 }
 
 // Consistent reports whether the client derived all that the server can work out too.
-func (f *Function) Consistent(args []int64) bool {
+func (f *Function) Consistent(args []int64, home Fields) bool {
 	for i := range f.Params {
 		p := &f.Params[i]
 		if p.selector != 0 && uint64(args[p.selector]) > uint64(len(p.Uses)) {
@@ -266,14 +266,14 @@ func (f *Function) Consistent(args []int64) bool {
 		chosen, length := p.Chosen(args)
 		for j := range p.Uses {
 			u := &p.Uses[j]
-			if u.When > 0 && f.Library.Evaluate(u.When, args) != Truth(u == chosen) {
+			if u.When > 0 && f.Library.Evaluate(u.When, args, home) != Truth(u == chosen) {
 				return false
 			}
 			if u == chosen {
 				break
 			}
 		}
-		if chosen != nil && chosen.Length > 0 && f.Library.Evaluate(chosen.Length, args) != length {
+		if chosen != nil && chosen.Length > 0 && f.Library.Evaluate(chosen.Length, args, home) != length {
 			return false
 		}
 	}

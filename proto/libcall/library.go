@@ -47,6 +47,9 @@ type ObjectType struct {
 	Defaults map[string]int64 `json:",omitempty"`
 }
 
+// Fields gives those fields of a context object that have defaults, which the client and the worker each keep track of.
+type Fields interface{ Int(name string) int64 }
+
 // Heading is the first line of a library's text.
 type Heading struct {
 	Objects []ObjectType
@@ -62,8 +65,8 @@ type Library struct {
 	Statuses
 	// Text is a Heading, and then a line "NAME NUMBER JSON" for each function, sorted.
 	Text string
-	// Evaluate works out a shared expression.
-	Evaluate func(e Expression, args []int64) int64
+	// Evaluate works out a shared expression. home is the call's first context object.
+	Evaluate func(e Expression, args []int64, home Fields) int64
 
 	once      sync.Once
 	heading   Heading

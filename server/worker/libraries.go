@@ -2,6 +2,8 @@ package worker
 
 import (
 	"errors"
+	"os"
+	"slices"
 	"sync"
 	"unsafe"
 
@@ -9,6 +11,7 @@ import (
 
 	"rcuda/proto/abi"
 	"rcuda/proto/abi/cu"
+	"rcuda/proto/calls"
 	"rcuda/proto/codec"
 	"rcuda/proto/libcall"
 	"rcuda/proto/wire"
@@ -46,6 +49,14 @@ func (s *session) library(l *libcall.Library, release int64) *native.Library {
 	return loaded
 }
 
+func (x *executor) setVariable(a *calls.RcSetVariableArgs) cu.CUresult {
+	name, value := abi.String(a.Name), abi.String(a.Value)
+	if !slices.Contains(libcall.Variables[:], name) || len(value) > libcall.MaxVariable || os.Setenv(name, value) != nil {
+		return cu.CUDA_ERROR_INVALID_VALUE
+	}
+	return 0
+}
+
 // libraryServices serve the rows of the libraries' tables whose names start with rc. Each argument is a 64-bit word.
 var libraryServices = map[string]func(x *executor, library *native.Library, args unsafe.Pointer) libcall.Status{
 	"rcCudnnExecute": cudnnService((*cudnnBackend).execute),
@@ -56,9 +67,19 @@ var libraryServices = map[string]func(x *executor, library *native.Library, args
 // invokeLibrary calls a math library. If f is work, its stream is the argument at f.WorkStream.
 func (x *executor) invokeLibrary(f *libcall.Function, data []byte) cu.CUresult {
 	args := unsafe.Slice((*int64)(unsafe.Pointer(&data[0])), f.Words)
-	if f.Normalise(args); uint64(args[f.Release]) >= uint64(len(f.Library.Sonames)) || !f.Consistent(args) {
+	home, descriptor := x.libraryObjects(f)
+	if f.Normalise(args); uint64(args[f.Release]) >= uint64(len(f.Library.Sonames)) || !f.Consistent(args, home) {
 		return cu.CUDA_ERROR_INVALID_VALUE
 	}
+	result := x.rejection(f, descriptor)
+	if result == 0 {
+		result = x.callLibrary(f, args)
+	}
+	x.noteOutcome(f, args, home, descriptor, result)
+	return result
+}
+
+func (x *executor) callLibrary(f *libcall.Function, args []int64) cu.CUresult {
 	library := x.library(f.Library, args[f.Release])
 	if library == nil {
 		return f.Library.Uninitialised.OnWire()

@@ -16,10 +16,15 @@ import (
 	"rcuda/test/loopback"
 )
 
-// claims is a client whose shared expressions all come to one number.
-type claims int64
+// claims is a client that says that a scalar is so many bytes of the host's or, with 0, that it is the device's.
+type claims struct {
+	*libcall.Use
+	bytes int64
+}
 
-func (c claims) Evaluate(e libcall.Expression) int64 { return libcall.Pick(e > 0, int64(c), 1) }
+func (c claims) Evaluate(e libcall.Expression) int64 {
+	return libcall.Pick(e == c.Length, c.bytes, min(c.bytes, 1))
+}
 
 func TestTheWorkerRecomputesALibraryCallsLengths(t *testing.T) {
 	near, far := loopback.TCP(t)
@@ -41,17 +46,24 @@ func TestTheWorkerRecomputesALibraryCallsLengths(t *testing.T) {
 	if result := do(create, []int64{int64(abi.Addr(memory)), 0}); result != 0 {
 		t.Fatal(result)
 	}
+	const invalid = cu.CUDA_ERROR_INVALID_VALUE
 	for _, c := range []struct {
-		length  claims
-		release int64
-		want    cu.CUresult
-	}{{8, 1, 0}, {4, 1, cu.CUDA_ERROR_INVALID_VALUE}, {16, 0, cu.CUDA_ERROR_INVALID_VALUE}, {8, 2, cu.CUDA_ERROR_INVALID_VALUE}} {
+		length, release, pointerMode int64
+		want                         cu.CUresult
+	}{{8, 1, 0, 0}, {4, 1, 0, invalid}, {16, 0, 0, invalid}, {8, 2, 0, invalid}, {0, 1, 0, invalid}, {0, 1, 1, 0}, {8, 1, 1, invalid}} {
+		if result := do(blas.Named("cublasSetPointerMode_v2"), []int64{memory[0], c.pointerMode, 0}); result != 0 {
+			t.Fatal(result)
+		}
 		args := make([]int64, scale.Words)
 		copy(args, []int64{memory[0], 1, int64(abi.Addr(memory)), int64(cutypes.CUDA_R_64F)})
 		args[scale.Release] = c.release
-		if scale.Derive(args, c.length); do(scale, args) != c.want {
-			t.Errorf("a double of %d bytes in release %d did not give %v", c.length, c.release, c.want)
+		if scale.Derive(args, claims{&scale.Param("alpha").Uses[0], c.length}); do(scale, args) != c.want {
+			t.Errorf("a double did not give what it should: %+v", c)
 		}
+	}
+	path := &calls.RcSetVariableArgs{Name: abi.CString("CUBLASLT_LOG_FILE"), Value: abi.CString("log")}
+	if result := do(&libcall.Function{Call: *calls.RcSetVariable}, unsafe.Slice((*int64)(unsafe.Pointer(path)), 2)); result != invalid {
+		t.Errorf("a variable that names a file gave %v", result)
 	}
 	loopback.Must(t, near.Close())
 	loopback.Must(t, loopback.Await(t, "the worker's end", ended))

@@ -31,6 +31,7 @@ func init() {
 		53:  bind((*executor).captureInfo),
 		54:  bind((*executor).printGraph),
 		55:  bind((*executor).createUserObject),
+		59:  bind((*executor).setVariable),
 		80:  bind((*executor).listenRDMA),
 		81:  bind((*executor).chooseTransport),
 		651: bind((*executor).launchTogether),

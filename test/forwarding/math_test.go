@@ -53,7 +53,8 @@ func TestEveryMathFunction(t *testing.T) {
 			if f.Number == 0 || p.Uses == nil || p.Uses[0].Op != codec.NewHandle {
 				continue
 			}
-			if simplest := r.producers[p.Uses[0].Kind]; simplest == nil || len(f.Params) < len(simplest.Params) {
+			if simplest := r.producers[p.Uses[0].Kind]; simplest == nil || len(f.Params) < len(simplest.Params) ||
+				f.Name == "curandCreateGeneratorHost" {
 				r.producers[p.Uses[0].Kind] = f
 			}
 		}
@@ -154,9 +155,12 @@ type mathMemory struct {
 
 const guardBytes = 8
 
+// Int gives 0 for a handle's field, so its scalars are the host's and a generator is a host one.
+func (*mathCall) Int(string) int64 { return 0 }
+
 func (c *mathCall) Evaluate(e libcall.Expression) int64 {
 	if e > 0 {
-		return c.Library.Evaluate(e, c.args)
+		return c.Library.Evaluate(e, c.args, c)
 	}
 	for _, p := range c.Params {
 		if slices.ContainsFunc(p.Uses, func(u libcall.Use) bool { return u.When == e }) {
@@ -219,7 +223,7 @@ func (c *mathCall) fill(p *libcall.Param) {
 	case p.Null:
 		c.args[p.Word], c.real[p.Word] = 0, 0
 	case kind != 0:
-		o := c.object(kind, p.Gone)
+		o := c.object(kind, p.Gone || c.Set && p.Kind != 0) // the known ones keep their defaults
 		c.args[p.Word], c.real[p.Word] = o[0], o[1]
 	case use != nil:
 		size := n * int64(use.Size)
