@@ -93,6 +93,12 @@ func (r *recording) add(kind wire.Kind, call loopback.Call) {
 	r.stream = append(append(h.Append(r.stream), body...), call.Bulk...)
 }
 
+// launch adds a Launch frame, whose parameters may be too few or too many for the function.
+func (r *recording) launch() {
+	head := wire.LaunchHead{Function: r.pick(handle.Function), Stream: r.pick(handle.Stream), Grid: [3]uint32{r.Uint32(), 1, 1}}
+	r.stream = wire.AppendLaunch(r.stream, &head, make([]byte, 1+r.IntN(3)))
+}
+
 func record(seed uint64) []byte {
 	r := &recording{made: map[handle.Kind][]handle.ID{}}
 	defer runtime.KeepAlive(r)
@@ -110,6 +116,9 @@ func record(seed uint64) []byte {
 	all := sample.Calls()
 	services := slices.DeleteFunc(slices.Clone(all), func(c *codec.Call) bool { return !c.Service })
 	for range 30 {
+		if r.IntN(10) == 0 {
+			r.launch()
+		}
 		list := [][]*codec.Call{all, services, services}[r.IntN(3)]
 		call := list[r.IntN(len(list))]
 		kind := []wire.Kind{wire.Queued, wire.Blocking}[min(r.IntN(8), 1)]
@@ -123,6 +132,7 @@ func FuzzWorker(f *testing.F) {
 	for seed := range uint64(150) {
 		f.Add(record(seed))
 	}
+	f.Add(append(wire.Header{Kind: wire.Launch, Size: 47, Extra: 1 << 31}.Append(nil), make([]byte, 47)...))
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		conn, none := &playback{Reader: bytes.NewReader(stream)}, make(chan transport.Conn)
 		close(none)
