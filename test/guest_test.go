@@ -22,8 +22,25 @@ var rdmaAddress = os.Getenv("RCUDA_TEST_RDMA")
 // emulated is a time limit for a program in the guest.
 const emulated = 3 * time.Minute
 
-// orderingPrograms are the conformance programs whose cases depend on what arrives when.
-var orderingPrograms = []string{"streams", "per_thread", "batches", "shared", "process"}
+// orderingCases are the conformance cases that depend on what arrives when, or on the connection's life in a process.
+// Each costs the guest seconds. A program that names none has all of its own run.
+var orderingCases = map[string][]string{
+	"streams":    nil,
+	"per_thread": nil,
+	"batches": {
+		"a_batch_reads_its_sources_in_stream_order", "a_source_that_is_read_during_the_call_is_free_after_it",
+		"a_stream_waits_for_a_value_from_another", "the_host_and_a_stream_signal_through_pinned_memory",
+	},
+	"shared": {
+		"copies_and_memsets_keep_stream_order", "host_functions_see_it_and_change_it", "an_event_makes_it_visible",
+		"host_and_kernel_signal_through_neighbouring_bytes", "a_kernel_reads_a_download_that_has_not_begun",
+		"registered_shares_pages_with_other_data", "random_work_in_threads_matches_a_model",
+	},
+	"process": {
+		"fork_after_the_first_call", "exec_starts_afresh", "exit_with_work_in_flight", "signals_do_not_break_calls",
+		"calls_from_a_thread_with_a_small_stack",
+	},
+}
 
 func guestProgram(name string) string { return toolkit.Path("build", "rdma", name) }
 
@@ -36,7 +53,7 @@ func TestCompileForGuest(t *testing.T) {
 	programs := map[string]string{
 		"rdma": k.Compile(t, filepath.Join("testdata", "rdma.cu"), "-std=c++17", "-O2"), "grayscale": demos + "/grayscale", "blur": demos + "/blur",
 	}
-	for _, name := range orderingPrograms {
+	for name := range orderingCases {
 		programs[name] = conformanceProgram(t, k, name)
 	}
 	for name, program := range programs {

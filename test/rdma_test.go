@@ -238,9 +238,12 @@ func TestOverRDMABenchmarkNamesIt(t *testing.T) {
 
 func TestOverRDMAOrdering(t *testing.T) {
 	server := rdmaServer(t, nil, "--soft-gpus", "2")
-	for _, name := range orderingPrograms {
+	for name, cases := range orderingCases {
 		program := guestProgram(name)
-		for _, c := range strings.Fields(server.Run(t, commandOf(program, "--list")).OK(t).Stdout) {
+		if cases == nil {
+			cases = strings.Fields(server.Run(t, commandOf(program, "--list")).OK(t).Stdout)
+		}
+		for _, c := range cases {
 			t.Run(name+"/"+c, func(t *testing.T) {
 				command := harness.Command{Args: []string{program, c}, Flags: []string{"--transport", "rdma"}, Timeout: emulated}
 				passed(t, command, server.Run(t, command))
