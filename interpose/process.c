@@ -38,8 +38,17 @@ static void write_stream(int fd, const void *text, size_t length)
 static void connected(int fd)
 {
 	struct stat status;
-	struct connection *c = fstat(fd, &status) == 0 ? malloc(sizeof *c) : NULL;
-	if (!c)
+	if (fstat(fd, &status) != 0)
+		return;
+	// A session that resumes opens connections without end, but their numbers come round again.
+	struct connection *c = connections;
+	while (c && c->fd != fd)
+		c = c->next;
+	if (c) {
+		c->device = status.st_dev, c->inode = status.st_ino;
+		return;
+	}
+	if (!(c = malloc(sizeof *c)))
 		return;
 	*c = (struct connection){fd, status.st_dev, status.st_ino, connections};
 	while (!atomic_compare_exchange_weak(&connections, &c->next, c))

@@ -34,6 +34,7 @@ func (s *supervisor) serveControl(ctx context.Context) {
 	control.RegisterControlServer(server, controlService{supervisor: s})
 	checks := health.NewServer()
 	checks.SetServingStatus(control.Control_ServiceDesc.ServiceName, grpc_health_v1.HealthCheckResponse_SERVING)
+	s.onDrain(ctx, checks.Shutdown)
 	grpc_health_v1.RegisterHealthServer(server, checks)
 	reflection.Register(server)
 	context.AfterFunc(ctx, server.Stop)

@@ -26,19 +26,21 @@ import (
 // Limits bounds what clients can make the supervisor hold.
 type Limits struct {
 	Sessions          int           // each is a process
-	Attached          int           // further connections that a session may open in its life
+	Attached          int           // further connections that a session which cannot resume may open in its life
 	Pending           int           // connections that have not finished their handshake
 	PendingPerAddress int           // those of them from one machine
 	Control           int           // gRPC connections
 	Handshake         time.Duration // for a connection to say what it wants
 	WorkerStart       time.Duration // for a worker to load the driver
+	Grace             time.Duration // for a client to come back after a cut
+	Drain             time.Duration // for sessions to finish once a drain has begun
 	ModuleCache       uint64        // bytes of module images
 }
 
 // DefaultLimits gives up on a worker in time to tell the client why.
 var DefaultLimits = Limits{
 	Sessions: 256, Attached: 16, Pending: 1024, Control: 256, Handshake: hello.Timeout, WorkerStart: hello.Timeout - time.Second,
-	ModuleCache: 1 << 30, PendingPerAddress: 256,
+	ModuleCache: 1 << 30, PendingPerAddress: 256, Grace: 30 * time.Second, Drain: time.Minute,
 }
 
 // Driver is what the supervisor says about the driver that its workers load.
@@ -57,6 +59,7 @@ type Config struct {
 	Limits  Limits
 	Log     *zap.Logger
 	Keys    *authority.Verifier // nil if connections are plain and clients anonymous
+	Drain   <-chan struct{}     // is closed to refuse new sessions, and stop after the last
 }
 
 // Listen opens the port. An address beyond loopback must be allowed, as it is with keys or --insecure.
@@ -81,6 +84,7 @@ type supervisor struct {
 	tenants   tally // of sessions
 	grants    grants
 	sessions  *sessions
+	endings   endings
 	modules   *modules.Cache
 	grpc      *controlListener
 }
@@ -108,6 +112,7 @@ func Serve(ctx context.Context, listener *net.TCPListener, config Config) {
 		modules:  modules.NewCache(config.Limits.ModuleCache),
 		grpc:     newControlListener(listener.Addr(), config.Limits.Control),
 	}
+	ctx = s.drained(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { s.serveControl(ctx) })

@@ -177,7 +177,7 @@ func TestEachSessionHasAWorkerThatGetsItsConnections(t *testing.T) {
 	first.Close()
 	f.eventually("the session to be forgotten", func() bool {
 		_, err := plain.Attach(f.addr, welcome)
-		return err != nil && strings.Contains(err.Error(), "no such session")
+		return err != nil && strings.Contains(err.Error(), hello.SessionEnded)
 	})
 	if alive(worker) || !alive(otherWorker) {
 		t.Error("exactly the closed session's worker must end")

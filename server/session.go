@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -24,6 +23,7 @@ type session struct {
 	welcome  hello.Welcome
 	worker   *handoff.Worker
 	log      *zap.Logger
+	stop     context.CancelCauseFunc
 	joining  sync.Mutex // the worker must get the opening connection before any that attaches
 	attached atomic.Int64
 }
@@ -69,6 +69,11 @@ func (all *sessions) list() (list []*control.Session) {
 
 // runSession starts a worker and returns when it has ended. An error is a refusal, with conn still open.
 func (s *supervisor) runSession(ctx context.Context, conn *peer, request hello.Request, settled func()) error {
+	ctx, stop, finish, err := s.admit(ctx, request)
+	if err != nil {
+		return err
+	}
+	defer finish()
 	if !s.sessions.slots.take() {
 		return fmt.Errorf("the server is at its limit of %d sessions (--max-sessions)", s.Limits.Sessions)
 	}
@@ -79,7 +84,7 @@ func (s *supervisor) runSession(ctx context.Context, conn *peer, request hello.R
 	}
 	defer release()
 	id := s.sessions.lastID.Add(1)
-	worker, err := handoff.Start(s.Worker(id))
+	worker, err := handoff.Start(withGrace(s.Worker(id), s.grace(request)))
 	if err != nil {
 		return fmt.Errorf("cannot start a worker: %w", err)
 	}
@@ -99,30 +104,31 @@ func (s *supervisor) runSession(ctx context.Context, conn *peer, request hello.R
 		welcome: hello.Welcome{Session: id, Secret: rand.Text(), Driver: s.Driver.Description, Software: s.Driver.Software},
 		worker:  worker,
 		token:   conn.grant.ID,
+		stop:    stop,
 		log:     s.Log.With(zap.Uint64("session", id)),
 	}
+	opened.welcome.GraceMillis = s.grace(request).Milliseconds()
 	defer s.sessions.add(opened)()
-	defer s.whileGranted(conn, func(reason error) { opened.log.Warn("ending the session", zap.Error(reason)); worker.Stop() })()
+	defer s.whileGranted(conn, func(reason error) {
+		opened.log.Warn("ending the session", zap.Error(reason))
+		opened.end(reason.Error())
+	})()
 	opened.log.Info("session opened", zap.String("program", request.Program), zap.Int("pid", request.PID),
 		zap.Stringer("client", conn.RemoteAddr()), zap.Int("worker", worker.PID()), zap.String("transport", "tcp"),
 		zap.String("tenant", conn.who.Name), zap.String("token", conn.grant.ID))
 	if !opened.join(conn) {
 		return nil
 	}
-	if err := worker.Wait(); err != nil && ctx.Err() == nil {
-		opened.log.Warn("session ended: its worker failed", zap.Error(err))
-	} else {
-		opened.log.Info("session ended")
-	}
+	s.conclude(ctx, opened)
 	return nil
 }
 
 func (s *supervisor) attach(conn *peer, secret string) error {
 	found := s.sessions.find(secret)
 	if found == nil || found.token != conn.grant.ID {
-		return errors.New("no such session; it may have ended")
+		return s.endings.missing(secret)
 	}
-	if found.attached.Add(1) > int64(s.Limits.Attached) {
+	if found.welcome.Grace() == 0 && found.attached.Add(1) > int64(s.Limits.Attached) {
 		return fmt.Errorf("the session is at its limit of %d further connections", s.Limits.Attached)
 	}
 	found.join(conn)

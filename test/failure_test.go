@@ -215,7 +215,7 @@ func TestKilledServer(t *testing.T) {
 
 func TestStoppedServer(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT} {
-		server := harness.StartServer(t)
+		server := harness.StartServer(t, "--drain", "100ms")
 		client, _ := startVictim(t, server, "wait")
 		worker := onlyWorker(t, server)
 		server.Signal(t, signal)

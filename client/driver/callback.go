@@ -113,11 +113,10 @@ func (s *server) attach(meter *Meter) cu.CUresult {
 		return 0
 	}
 	meter.RoundTrips.Add(1)
-	conn, err := sessions.config.Attach(s.address, s.welcome)
+	conn, err := s.openSide()
 	if err != nil {
 		return linkResult(s.link.Fail(err))
 	}
-	process.Connected(transport.Descriptor(conn))
 	s.callbacks.side = conn
 	return 0
 }

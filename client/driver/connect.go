@@ -13,6 +13,7 @@ import (
 	"rcuda/proto/abi/cu"
 	"rcuda/proto/handle"
 	"rcuda/proto/hello"
+	"rcuda/proto/resume"
 	"rcuda/proto/transport"
 	"rcuda/proto/wire"
 )
@@ -22,6 +23,7 @@ type server struct {
 	address     string
 	welcome     hello.Welcome
 	welcomed    atomic.Bool
+	streams     *resume.Session
 	link        *link.Link
 	rdma        *transport.RDMA // nil on TCP
 	description wire.Description
@@ -185,20 +187,17 @@ func (t *Thread) openServer(address string) (*server, error) {
 	if len(world.servers)+1 == handle.MaxMakers {
 		return nil, fmt.Errorf("a program can use at most %d servers", handle.MaxMakers-1)
 	}
-	opening, err := sessions.config.Dial(address)
+	s := &server{address: address, devices: map[int32]*device{}, space: newAddressSpace()}
+	opening := opener{server: s}
+	err := opening.dial()
 	if err != nil {
 		return nil, err
 	}
-	process.Connected(transport.Descriptor(opening.Conn))
-	s := &server{address: address, devices: map[int32]*device{}, space: newAddressSpace()}
-	s.link = link.New(opening.Conn, s)
-	s.link.Lead(opening.Request)
+	s.streams = resume.NewClient(opening.Conn)
+	s.link = link.New(s.streams.Queue(), s)
 	world.servers = append(world.servers, s)
 	var answer jsonReceiver
-	result := t.on(s).into(&answer).meanwhile(func() {
-		s.welcome, err = opening.Welcome()
-		s.welcomed.Store(err == nil)
-	}).rcDescribe(int32(len(world.servers)))
+	result := t.on(s).into(&answer).meanwhile(func() { err = opening.welcome() }).rcDescribe(int32(len(world.servers)))
 	if err != nil {
 		return nil, err
 	}
@@ -209,7 +208,11 @@ func (t *Thread) openServer(address string) (*server, error) {
 		return nil, errReported
 	}
 	s.images.add(s.description.Images...)
-	return s, t.chooseTransport(s, opening.Conn)
+	socket := resume.Carrier(s.streams.Queue())
+	if s.welcome.Grace() == 0 {
+		s.link.Move(socket)
+	}
+	return s, t.chooseTransport(s, socket)
 }
 
 // isLoopback reports whether a server is on this machine, where its own log says what it is.
@@ -226,6 +229,7 @@ func (s *server) Lost(cause error) {
 	if s.welcomed.Load() { // otherwise the handshake's own error says more
 		Warn("lost the connection to the server at %s: %v", s.address, cause)
 	}
+	s.streams.Close()
 }
 
 // lostServer is the error of every call to a server that has gone.

@@ -20,6 +20,7 @@ type remote struct {
 	server   *server  // by default, that of the call's handles or devices, or else of the current context
 	in       *context // by default, the current one
 	bulk     []byte
+	lend     bool // see link.Request.Lend
 	receiver link.Receiver
 	class    class
 	during   func() // see link.Request.Meanwhile
@@ -104,7 +105,7 @@ func (x *exchange) run(r *remote, call *codec.Call, args unsafe.Pointer) cu.CUre
 		x.server.held.note(call)
 	}
 	x.request = link.Request{
-		Call: call.Number, Context: x.context.onWire(), Args: body, Bulk: r.bulk, Concurrent: waits && others, Meter: x.thread.meter,
+		Call: call.Number, Context: x.context.onWire(), Args: body, Bulk: r.bulk, Lend: r.lend, Concurrent: waits && others, Meter: x.thread.meter,
 	}
 	if queue {
 		result = linkResult(x.server.link.Queue(&x.request))

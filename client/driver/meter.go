@@ -65,6 +65,7 @@ func takeWaits() map[string]time.Duration {
 
 // AtExit prints the profile and adds the process's counts to the statistics file, if those were asked for.
 func AtExit() {
+	sayGoodbye()
 	counts := TakeCounts()
 	if on, _ := config.ParseSwitch(strings.TrimSpace(getenv(config.EnvProfile))); on && len(counts) > 0 {
 		process.Write(2, []byte(profile(counts, takeWaits())))

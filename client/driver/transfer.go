@@ -67,6 +67,7 @@ type uploadPlan struct {
 	*stream
 	fetch bool // the source is read when the stream gets there
 	sync  bool
+	lend  bool // the source is not copied for resumption until the last piece has left
 }
 
 // planUpload makes sure that the source is read when CUDA would read it.
@@ -90,6 +91,7 @@ func (t *Thread) uploadPiece(plan *uploadPlan, dst cu.CUdeviceptr, box *cu.CUDA_
 		return t.uploadLater(plan.stream, dst, box, from)
 	}
 	wait := plan.sync && last
+	r.lend = plan.lend
 	if wait && !plan.isIdle() {
 		r = r.as(settling)
 	}
@@ -112,6 +114,9 @@ func (t *Thread) upload(s *stream, dst cu.CUdeviceptr, src uintptr, source *regi
 	plan, result := t.planUpload(s, source, sync)
 	if result == 0 && size <= noticedBytes {
 		notice(abi.Bytes(src, size))
+	}
+	if plan.lend = size > wire.Piece; plan.lend {
+		defer s.context.device.server.link.Reclaim()
 	}
 	for done := uint64(0); done < size && result == 0; done += wire.Piece {
 		n := min(size-done, wire.Piece)

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"rcuda/proto/handle"
+	"rcuda/proto/resume"
 	"rcuda/proto/transport"
 	"rcuda/proto/wire"
 )
@@ -19,6 +20,7 @@ type Request struct {
 	Context    handle.ID
 	Args       []byte
 	Bulk       []byte // sent without being copied, unless it is small
+	Lend       bool   // Bulk stays as it is until Reclaim, so a stream that can resume need not keep a copy
 	Concurrent bool   // see wire.Concurrent
 	Refresh    bool   // see wire.Refresh
 	Meter      *Meter
@@ -34,13 +36,14 @@ type sender struct {
 	context handle.ID // of the last call
 	alarm   alarm
 	vector  [2][]byte
+	lend    bool // the bulk data that is about to leave
 }
 
-// Lead puts a handshake ahead of the first call, whose Meanwhile reads the answer to it.
-func (l *Link) Lead(handshake []byte) {
-	l.sending.Lock()
-	defer l.sending.Unlock()
-	l.batch = append(l.batch, handshake...)
+// Reclaim ends the loans of requests with Lend.
+func (l *Link) Reclaim() {
+	if stream, ok := l.conn.(*resume.Conn); ok {
+		stream.Reclaim()
+	}
 }
 
 // errUnsent is the fault of a call that has not left at all.
@@ -71,7 +74,7 @@ func (l *Link) send(r *Request, h wire.Header) error {
 	r.Meter.BytesSent.Add(uint64(end - before + len(r.Bulk)))
 	var apart []byte
 	if large {
-		apart = r.Bulk
+		apart, l.lend = r.Bulk, r.Lend
 	}
 	if h.Kind == wire.Blocking {
 		return l.flush(apart)
@@ -115,8 +118,13 @@ func (l *Link) queued(before int, bulk []byte, meter *Meter) error {
 func (l *Link) flush(bulk []byte) error {
 	total := len(l.batch) + len(bulk)
 	l.vector = [2][]byte{l.batch, bulk}
-	err := l.conn.Send(l.vector[:]...)
-	if err != nil {
+	var err error
+	if stream, ok := l.conn.(*resume.Conn); ok && l.lend {
+		_, err = stream.Lend(l.vector[:]...)
+	} else {
+		err = l.conn.Send(l.vector[:]...)
+	}
+	if l.lend = false; err != nil {
 		err = l.recover(err, total)
 	}
 	if l.vector, l.batch = [2][]byte{}, l.batch[:0]; cap(l.batch) > wire.Piece {

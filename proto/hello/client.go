@@ -22,8 +22,8 @@ type Opening struct {
 }
 
 // Dial connects for a new session of this process on the server at HOST:PORT. An error is one line that names addr.
-func (a Access) Dial(addr string) (*Opening, error) {
-	request := Request{PID: os.Getpid()}
+func (a Access) Dial(addr string, request Request) (*Opening, error) {
+	request.PID = os.Getpid()
 	if len(os.Args) > 0 {
 		request.Program = Printable(filepath.Base(os.Args[0]))
 	}
@@ -31,7 +31,7 @@ func (a Access) Dial(addr string) (*Opening, error) {
 }
 
 // Open starts a session and waits for its welcome.
-func (a Access) Open(addr string) (transport.Conn, Welcome, error) { return finish(a.Dial(addr)) }
+func (a Access) Open(addr string) (transport.Conn, Welcome, error) { return finish(a.Dial(addr, Request{})) }
 
 // Attach opens a further connection to the worker of a session.
 func (a Access) Attach(addr string, session Welcome) (transport.Conn, error) {

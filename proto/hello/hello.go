@@ -33,6 +33,8 @@ type Request struct {
 	Program string `json:"program,omitempty"`
 	PID     int    `json:"pid,omitempty"`
 	Secret  string `json:"secret,omitempty"`
+
+	Resume *Resumption `json:"resume,omitempty"`
 }
 
 // Welcome accepts a request.
@@ -41,6 +43,8 @@ type Welcome struct {
 	Secret   string `json:"secret"`   // lets its holder attach to the session
 	Driver   string `json:"driver"`   // describes the server's driver to people
 	Software bool   `json:"software"` // the driver is the software GPU
+
+	GraceMillis int64 `json:"grace_ms,omitempty"` // how long the session outlasts a cut
 }
 
 type reply struct {
@@ -84,7 +88,7 @@ func readReply(r io.Reader) (Welcome, error) {
 	case version != Version:
 		return Welcome{}, &VersionError{Client: Version, Server: version}
 	case answer.Welcome == nil:
-		return Welcome{}, fmt.Errorf("refused: %s", Printable(answer.Refusal))
+		return Welcome{}, &RefusalError{Printable(answer.Refusal)}
 	}
 	answer.Welcome.Driver = Printable(answer.Welcome.Driver)
 	return *answer.Welcome, nil
@@ -148,7 +152,7 @@ func foreign(start []byte) error {
 
 func cutShort(err error) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return errors.New("the peer closed the connection during the handshake")
+		return errCut
 	}
 	return fmt.Errorf("reading the handshake: %w", err)
 }

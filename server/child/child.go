@@ -3,18 +3,16 @@ package child
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
-	"io"
 	"path/filepath"
 	"strings"
+	"time"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
 	"go.uber.org/zap"
 
 	"rcuda/install"
-	"rcuda/proto/transport"
 	"rcuda/server/fabric"
 	"rcuda/server/gpus"
 	"rcuda/server/handoff"
@@ -83,7 +81,7 @@ func load(library string) (*native.Library, error) {
 }
 
 // Serve returns when the session's client has gone. The process must then exit at once, since the driver may still be busy.
-func Serve(supervisor *handoff.Supervisor, library string, rdma fabric.Setting, log *zap.Logger) error {
+func Serve(supervisor *handoff.Supervisor, library string, rdma fabric.Setting, grace time.Duration, log *zap.Logger) error {
 	driver, err := load(library)
 	if err != nil {
 		return supervisor.Send(handoff.Report{Error: "cannot load the driver: " + err.Error()})
@@ -91,22 +89,10 @@ func Serve(supervisor *handoff.Supervisor, library string, rdma fabric.Setting, 
 	if err := supervisor.Send(handoff.Report{}); err != nil {
 		return err
 	}
-	conn, err := supervisor.Next()
+	streams, err := receiveStreams(supervisor, grace, log)
 	if err != nil {
 		return fmt.Errorf("receiving the session's connection: %w", err)
 	}
-	attached := make(chan transport.Conn)
-	go func() {
-		for {
-			switch conn, err := supervisor.Next(); {
-			case errors.Is(err, io.EOF): // the kernel is about to kill this process
-				return
-			case err != nil:
-				log.Warn("cannot attach a connection", zap.Error(err))
-			default:
-				attached <- conn
-			}
-		}
-	}()
-	return worker.Serve(worker.Config{Driver: driver, Libraries: mathLibraries(library), Conn: conn, Attached: attached, ListenRDMA: rdma.Listener(), Modules: modules.NewClient(supervisor.Modules), Log: log})
+	err = worker.Serve(worker.Config{Driver: driver, Libraries: mathLibraries(library), Conn: streams.first, Attached: streams.attached, ListenRDMA: rdma.Listener(), Modules: modules.NewClient(supervisor.Modules), Log: log})
+	return streams.conclude(err, log)
 }

@@ -3,13 +3,13 @@ package daemon
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"net"
 	"os"
 	"os/signal"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 	"github.com/spf13/cobra"
@@ -33,6 +33,7 @@ type options struct {
 	limits         server.Limits
 	logLevel       zapcore.Level
 	owner          int
+	grace          time.Duration // of a worker's session
 }
 
 // Command returns rcuda-server's command line.
@@ -44,7 +45,8 @@ func Command() *cobra.Command {
 		Long: `Serve this machine's GPUs to programs started with "rcuda run".
 
 One TCP port carries both CUDA calls and the gRPC control API. When it is ready the server
-prints "listening on HOST:PORT" on stdout. Its log goes to stderr. SIGINT or SIGTERM stops it.`,
+prints "listening on HOST:PORT" on stdout. Its log goes to stderr. SIGTERM stops it once its
+sessions have finished, and SIGINT or a second SIGTERM stops it at once.`,
 		Example:           "  rcuda-server\n  rcuda-server --driver soft --soft-gpus 2 --listen 127.0.0.1:0",
 		Args:              cobra.NoArgs,
 		RunE:              func(*cobra.Command, []string) error { return o.serve() },
@@ -55,6 +57,7 @@ prints "listening on HOST:PORT" on stdout. Its log goes to stderr. SIGINT or SIG
 	f.StringVar(&o.driver, "driver", fromEnv("RCUDA_DRIVER", gpus.Auto), "the `DRIVER`: auto (NVIDIA's if installed, else soft), soft (the software GPU) or a path")
 	f.StringArrayVar(&o.libraryPath, "library-path", nil, "look for NVIDIA's math libraries in `DIR` first; may be repeated")
 	o.soft.register(cmd)
+	o.registerTimes(cmd)
 	f.BoolVar(&o.insecure, "insecure", false, "allow listening beyond loopback, although clients are not authenticated")
 	f.IntVar(&o.limits.Sessions, "max-sessions", o.limits.Sessions, "refuse sessions beyond `N` at once")
 	f.StringVar(&o.moduleCache, "module-cache", "1GiB", "keep up to `SIZE` of the modules that clients have sent; 0 keeps none")
@@ -83,6 +86,9 @@ func (o *options) serve() error {
 	if o.limits.Sessions < 1 || o.limits.Sessions > maxSessions {
 		return fmt.Errorf("--max-sessions wants a number from 1 to %d", maxSessions)
 	}
+	if err := o.checkTimes(); err != nil {
+		return err
+	}
 	var ok bool
 	if o.limits.ModuleCache, ok = parseSize(o.moduleCache); !ok {
 		return fmt.Errorf("--module-cache %.40q: want a size such as 512MiB", o.moduleCache)
@@ -108,7 +114,7 @@ func (o *options) serve() error {
 	}
 
 	signal.Ignore(syscall.SIGPIPE) // losing the log's reader must not end the sessions
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	ctx, drain, stop := o.signals()
 	defer stop()
 	if o.owner != 0 {
 		go func() {
@@ -125,7 +131,7 @@ func (o *options) serve() error {
 	}
 	o.announceRDMA(log, listener.Addr())
 	fmt.Println("listening on", listener.Addr())
-	server.Serve(ctx, listener, server.Config{Worker: o.workers(library), Driver: driver, Version: install.Version(), Limits: o.limits, Log: log})
+	server.Serve(ctx, listener, server.Config{Worker: o.workers(library), Driver: driver, Version: install.Version(), Limits: o.limits, Log: log, Drain: drain})
 	log.Info("stopped")
 	return nil
 }

@@ -56,6 +56,7 @@ func (o *options) workerCommand() *cobra.Command {
 		RunE:   func(_ *cobra.Command, args []string) error { return o.work(session, args[0]) },
 	}
 	cmd.Flags().Uint64Var(&session, "session", probeSession, "the session's number")
+	cmd.Flags().DurationVar(&o.grace, "grace", 0, "how long the session outlasts a cut")
 	return cmd
 }
 
@@ -64,7 +65,7 @@ func (o *options) work(session uint64, library string) error {
 	if err != nil {
 		return err
 	}
-	signal.Ignore(syscall.SIGINT)                                  // Ctrl-C reaches the whole group, and is the supervisor's to act on
+	signal.Ignore(syscall.SIGINT, syscall.SIGTERM)                 // they may reach the whole group, and are the supervisor's to act on
 	_ = os.WriteFile("/proc/self/comm", []byte("rcuda-worker"), 0) // or ps would show "exe"
 	if session == probeSession {
 		return child.Probe(supervisor, library)
@@ -84,7 +85,7 @@ func (o *options) work(session uint64, library string) error {
 	if err != nil {
 		return err
 	}
-	if err := child.Serve(supervisor, library, rdma, log); err != nil {
+	if err := child.Serve(supervisor, library, rdma, o.grace, log); err != nil {
 		log.Fatal("the worker gave up", zap.Error(err))
 	}
 	return nil

@@ -59,6 +59,7 @@ func (x *executor) closeContext(a *calls.RcCloseContextArgs) cu.CUresult {
 	x.closeTwinsOf(context)
 	state.uploads.unpin(x)
 	state.downloads.unpin(x)
+	state.downloads.reclaim()
 	if result := x.bind(nil); result != 0 {
 		return result
 	}

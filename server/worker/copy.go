@@ -99,14 +99,15 @@ func (x *executor) download(a *calls.RcDownloadArgs) cu.CUresult {
 			result = s.mark(x, next, a.Stream)
 		}
 		if result == 0 && offset > 0 {
-			result = x.sendPiece(*previous, x.CuEventSynchronize(previous.event), offset == downloadPiece)
+			result = x.sendPiece(s, previous, x.CuEventSynchronize(previous.event), offset == downloadPiece)
 		}
 		next, previous = previous, next
 	}
-	return x.sendPiece(*previous, cmp.Or(result, x.CuStreamSynchronize(a.Stream)), a.Size <= downloadPiece)
+	return x.sendPiece(s, previous, cmp.Or(result, x.CuStreamSynchronize(a.Stream)), a.Size <= downloadPiece)
 }
 
-func (x *executor) sendPiece(p piece, waited cu.CUresult, isFirst bool) cu.CUresult {
+// sendPiece empties p if the stream has borrowed it.
+func (x *executor) sendPiece(s *staging, p *piece, waited cu.CUresult, isFirst bool) cu.CUresult {
 	if waited != 0 {
 		return waited
 	}
@@ -115,6 +116,6 @@ func (x *executor) sendPiece(p piece, waited cu.CUresult, isFirst bool) cu.CUres
 		x.deliver()
 		x.header.Flags &^= wire.Refresh
 	}
-	x.send(wire.Header{Kind: wire.Data, Tag: x.header.Tag}, p.data)
+	s.send(x, wire.Header{Kind: wire.Data, Tag: x.header.Tag}, p)
 	return x.bind(x.context)
 }

@@ -99,8 +99,10 @@ func (x *executor) sendLanding(l landing) {
 	if l.failed {
 		l.data = nil
 	}
-	x.send(wire.Header{Kind: wire.Data, Tag: l.tag, Flags: wire.Final}, l.data)
-	if l.from != nil {
+	if h := (wire.Header{Kind: wire.Data, Tag: l.tag, Flags: wire.Final}); l.from == nil {
+		x.send(h, nil)
+	} else {
+		l.from.send(x, h, &l.piece)
 		l.from.release(l.piece)
 	}
 	x.landings.waiting.Add(-1)

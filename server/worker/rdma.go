@@ -10,6 +10,7 @@ import (
 	"rcuda/proto/abi/cu"
 	"rcuda/proto/calls"
 	"rcuda/proto/hello"
+	"rcuda/proto/resume"
 	"rcuda/proto/transport"
 	"rcuda/proto/wire"
 )
@@ -45,7 +46,8 @@ func (s *session) invite() (transport.Invitation, error) {
 	case s.fabric.asked.Swap(true):
 		return transport.Invitation{}, errors.New("the session has asked for RDMA before")
 	}
-	arrivedAt, _ := transport.Addresses(s.Conn)
+	socket := resume.Carrier(s.Conn) // RDMA does not outlast it
+	arrivedAt, _ := transport.Addresses(socket)
 	listener, err := s.ListenRDMA(arrivedAt)
 	if err != nil {
 		return transport.Invitation{}, err
@@ -53,7 +55,7 @@ func (s *session) invite() (transport.Invitation, error) {
 	accepted := make(chan acceptance, 1)
 	s.fabric.accepted.Store(&accepted)
 	go func() {
-		conn, err := listener.Accept(s.Conn, acceptLimit)
+		conn, err := listener.Accept(socket, acceptLimit)
 		accepted <- acceptance{conn, err}
 	}()
 	return listener.Invitation, nil
@@ -87,6 +89,12 @@ func (x *executor) chooseTransport(a *calls.RcChooseTransportArgs) cu.CUresult {
 	defer x.sending.Unlock()
 	x.out, x.reader = conn, wire.NewReader(conn)
 	return 0
+}
+
+// hungUp reports whether the client has gone.
+func (s *session) hungUp() bool {
+	conn := s.fabric.conn.Load()
+	return conn != nil && conn.Hungup() || s.Conn.Hungup()
 }
 
 // closeRDMA comes before the TCP connection closes, which tells the client that nothing more will arrive.

@@ -116,7 +116,7 @@ func (s *session) watch() {
 			if r.turn.Load() == turn && !s.over.Load() || !r.dozing.Swap(false) {
 				<-r.rouse
 			}
-		case state != between && s.Conn.Hungup():
+		case state != between && s.hungUp():
 			// While the queue is stuck in a queued call, only a look at the socket shows that the client has gone.
 			s.end(io.EOF)
 			return

@@ -30,6 +30,7 @@ type staging struct {
 	blocks   int
 	pinned   [][]byte // every block
 	inFlight []piece  // to be reused when their events have happened
+	lent     []lentPiece
 	events   []cu.CUevent
 }
 
@@ -53,6 +54,7 @@ func (s *staging) take(x *executor, size uint32) (piece, cu.CUresult) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.releaseAcknowledged()
 	// A large piece looks at once, since memory that has just been used is still in the cache.
 	for (len(s.inFlight) > usualPieces || len(s.inFlight) > 0 && size > smallFrame) && s.retire(x, s.inFlight[0]) {
 		s.inFlight = s.inFlight[1:]

@@ -28,7 +28,7 @@ func StartServer(t testing.TB, args ...string) *Server {
 		Timeout: 2 * time.Hour, // it ends with its test
 	})
 	t.Cleanup(func() {
-		_ = p.cmd.Process.Signal(syscall.SIGTERM) // the test may have killed it
+		_ = p.cmd.Process.Signal(syscall.SIGINT) // the test may have killed it
 		select {
 		case <-p.done:
 		case <-time.After(5 * time.Second):

@@ -1,0 +1,112 @@
+package driver
+
+import (
+	"crypto/rand"
+	"errors"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"rcuda/proto/hello"
+	"rcuda/proto/monitor"
+	"rcuda/proto/resume"
+	"rcuda/proto/transport"
+)
+
+const (
+	// A first handshake that is cut is tried this often, with pauses that double. They come to about a second.
+	openingTries = 10
+	openingPause = 2 * time.Millisecond
+	// leaveLimit is how long an exit waits for a connection on which to say goodbye.
+	leaveLimit = time.Second
+)
+
+// opener opens one session, on as many connections as it takes.
+type opener struct {
+	*hello.Opening
+	server     *server
+	resumption hello.Resumption
+}
+
+// dial connects, and sends the request for a session.
+func (o *opener) dial() (err error) {
+	if o.resumption.Ticket == "" {
+		o.resumption = hello.Resumption{Ticket: rand.Text(), Process: resume.Identify(os.Getpid())}
+	}
+	for {
+		o.resumption.Try++
+		if o.Opening, err = sessions.config.Dial(o.server.address, hello.Request{Resume: &o.resumption}); err == nil {
+			process.Connected(transport.Descriptor(o.Conn))
+			_ = o.Conn.Send(o.Request) // reading says more about a failure
+			return nil
+		}
+		if !o.mayRetry(err) {
+			return err
+		}
+	}
+}
+
+func (o *opener) mayRetry(err error) bool {
+	if !hello.WasCut(err) || o.resumption.Try >= openingTries {
+		return false
+	}
+	time.Sleep(openingPause << (o.resumption.Try - 1))
+	return true
+}
+
+// welcome finishes the handshake, and with it starts or ends the server's streams.
+func (o *opener) welcome() (err error) {
+	s := o.server
+	for s.welcome, err = o.Welcome(); err != nil && o.mayRetry(err); {
+		if err = o.dial(); err == nil {
+			s.welcome, err = o.Welcome()
+		}
+	}
+	if err != nil {
+		s.streams.Close()
+		return err
+	}
+	s.welcomed.Store(true)
+	s.streams.Begin(o.Conn, s.welcome.Grace(), s.connectAgain)
+	lifelines.Lock()
+	defer lifelines.Unlock()
+	lifelines.all = append(lifelines.all, s.streams)
+	monitor.Allow(int(liveThreads.Load()) + len(lifelines.all)) // each has a thread that sleeps in its socket
+	return nil
+}
+
+// connectAgain opens a further connection to the session's worker.
+func (s *server) connectAgain() (transport.Conn, error) {
+	conn, err := sessions.config.Attach(s.address, s.welcome)
+	if refusal, ok := errors.AsType[*hello.RefusalError](err); ok && strings.HasPrefix(refusal.Reason, hello.SessionEnded) {
+		return nil, resume.GiveUp(errors.New(refusal.Reason))
+	}
+	if err == nil {
+		process.Connected(transport.Descriptor(conn))
+	}
+	return conn, err
+}
+
+// openSide returns the second connection.
+func (s *server) openSide() (transport.Conn, error) {
+	if s.welcome.Grace() == 0 {
+		return s.connectAgain()
+	}
+	return s.streams.OpenSide(), nil
+}
+
+var lifelines struct {
+	sync.Mutex
+	all []*resume.Session
+}
+
+// sayGoodbye lets the servers free this process's memory as soon as it has gone. Calls still work afterwards.
+func sayGoodbye() {
+	lifelines.Lock()
+	defer lifelines.Unlock()
+	for _, streams := range lifelines.all {
+		streams.Leave(leaveLimit)
+	}
+	lifelines.all = nil
+}
