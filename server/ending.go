@@ -41,9 +41,9 @@ type attempt struct {
 // end kills the session's worker. The client prints the reason, and does not resume.
 func (s *session) end(reason string) { s.stop(errors.New(reason)) }
 
-// admit returns the context of a new session, whose end stops the worker. The caller runs finish when it has given back
+// enrol returns the context of a new session, whose end stops the worker. The caller runs finish when it has given back
 // all that the session held.
-func (s *supervisor) admit(ctx context.Context, request hello.Request) (_ context.Context, stop context.CancelCauseFunc, finish func(), err error) {
+func (s *supervisor) enrol(ctx context.Context, request hello.Request) (_ context.Context, stop context.CancelCauseFunc, finish func(), err error) {
 	if s.isDraining() {
 		return nil, nil, nil, errors.New("the server is shutting down, and takes no new sessions")
 	}

@@ -69,7 +69,7 @@ func (all *sessions) list() (list []*control.Session) {
 
 // runSession starts a worker and returns when it has ended. An error is a refusal, with conn still open.
 func (s *supervisor) runSession(ctx context.Context, conn *peer, request hello.Request, settled func()) error {
-	ctx, stop, finish, err := s.admit(ctx, request)
+	ctx, stop, finish, err := s.enrol(ctx, request)
 	if err != nil {
 		return err
 	}

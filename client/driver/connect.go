@@ -21,6 +21,7 @@ import (
 // server is a session on one server.
 type server struct {
 	address     string
+	reached     string // the IP address and port, if they are known
 	welcome     hello.Welcome
 	welcomed    atomic.Bool
 	streams     *resume.Session

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"os"
@@ -68,6 +69,10 @@ func (o *opener) welcome() (err error) {
 		return err
 	}
 	s.welcomed.Store(true)
+	// A name may stand for several machines. An address loses the zone that a link-local one needs.
+	if _, peer := transport.Ends(o.Conn); peer.IsValid() && !peer.Addr().IsLinkLocalUnicast() {
+		s.reached = peer.String()
+	}
 	s.streams.Begin(o.Conn, s.welcome.Grace(), s.connectAgain)
 	lifelines.Lock()
 	defer lifelines.Unlock()
@@ -78,7 +83,7 @@ func (o *opener) welcome() (err error) {
 
 // connectAgain opens a further connection to the session's worker.
 func (s *server) connectAgain() (transport.Conn, error) {
-	conn, err := sessions.config.Attach(s.address, s.welcome)
+	conn, err := sessions.config.Attach(cmp.Or(s.reached, s.address), s.welcome)
 	if refusal, ok := errors.AsType[*hello.RefusalError](err); ok && strings.HasPrefix(refusal.Reason, hello.SessionEnded) {
 		return nil, resume.GiveUp(errors.New(refusal.Reason))
 	}

@@ -67,7 +67,7 @@ func ExplainTLS(err error, conn io.Reader) error {
 			return err
 		}
 	}
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+	if WasCut(err) {
 		return cutShort(err)
 	}
 	return errors.New(Printable(err.Error()))
