@@ -37,6 +37,7 @@ static void rejected(void)
 	cublasLtMatrixLayoutCreate(&layout, CUDA_R_32F, 1, 1, 1);
 	for (int i = 0; i < 4; i++) {
 		int8_t fast = i < 3;
+		algorithm.data[0] = i; // so that no answer is remembered
 		cublasLtMatmulDescSetAttribute(product, CUBLASLT_MATMUL_DESC_FAST_ACCUM, &fast, sizeof fast);
 		printf("%d ", cublasLtMatmulAlgoCheck((cublasLtHandle_t)handle, product, layout, layout, layout, layout, &algorithm, &result));
 	}
