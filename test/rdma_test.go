@@ -95,6 +95,12 @@ func TestOverRDMAPinnedMemoryIsNotCopied(t *testing.T) {
 	t.Logf("the system counted %+v, and the client %+v", counted, r.Stats.RDMA)
 }
 
+func TestOverRDMALargeCopiesHaveLargePieces(t *testing.T) {
+	if c := wantTransport(t, rdmaServer(t, nil).Run(t, workload("large", "rdma")), "rdma").Stats.RDMA; c.Writes != 9 || c.Reads != 9 {
+		t.Errorf("%+v", c)
+	}
+}
+
 func TestOverRDMAPageableMemory(t *testing.T) {
 	server := rdmaServer(t, nil)
 	counted := trafficOf(t, func() {

@@ -118,8 +118,12 @@ func (t *Thread) upload(s *stream, dst cu.CUdeviceptr, src uintptr, source *regi
 	if plan.lend = size > wire.Piece; plan.lend {
 		defer s.context.device.server.link.Reclaim()
 	}
-	for done := uint64(0); done < size && result == 0; done += wire.Piece {
-		n := min(size-done, wire.Piece)
+	step := uint64(wire.Piece)
+	if source != nil && !plan.fetch && s.context.device.server.rdma != nil {
+		step = wire.PieceOnRDMA(size, step)
+	}
+	for done := uint64(0); done < size && result == 0; done += step {
+		n := min(size-done, step)
 		result = t.uploadPiece(&plan, dst+cu.CUdeviceptr(done), nil, flatSlab(src+uintptr(done), n), done+n == size)
 	}
 	return result

@@ -46,9 +46,19 @@ const (
 const (
 	MaxBody = codec.MaxBytes
 	MaxBulk = 2 << 30 // a module; copies travel in pieces
-	// Piece is the most that one frame of a copy holds, which bounds how long it keeps other calls waiting.
-	Piece = 1 << 20
+	// Piece is the most that one frame of a copy usually holds, which bounds how long it keeps other calls waiting.
+	Piece    = 1 << 20
+	MaxPiece = 4 * Piece
 )
+
+// PieceOnRDMA is the size of a copy's pieces where the link rests for a round trip between them. A large copy has larger
+// ones, but enough of them for the device and the network to work at once.
+func PieceOnRDMA(total, usual uint64) uint64 {
+	for usual < MaxPiece && 16*usual <= total {
+		usual *= 2
+	}
+	return usual
+}
 
 // HeaderSize is the size of a frame's header.
 const HeaderSize = 16

@@ -89,3 +89,11 @@ func FuzzReader(f *testing.F) {
 		}
 	})
 }
+
+func TestPiecesOnRDMAGrowWithTheCopy(t *testing.T) {
+	for total, want := range map[uint64]uint64{1: 256 << 10, 4<<20 - 1: 256 << 10, 4 << 20: 512 << 10, 31 << 20: 2 << 20, 32 << 20: 4 << 20, 1 << 63: 4 << 20} {
+		if got := wire.PieceOnRDMA(total, 256<<10); got != want {
+			t.Errorf("a copy of %d bytes has pieces of %d, want %d", total, got, want)
+		}
+	}
+}

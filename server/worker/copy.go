@@ -82,12 +82,17 @@ func (x *executor) download(a *calls.RcDownloadArgs) cu.CUresult {
 	if result != 0 || a.Size == 0 {
 		return cmp.Or(result, x.CuStreamSynchronize(a.Stream))
 	}
-	s := &context.downloads
+	s, step := &context.downloads, uint64(downloadPiece)
+	// Several downloads at once keep the link busy between them, and would each hold two whole blocks.
+	if f := &x.fabric; f.conn.Load() != nil && !f.downloading.Swap(true) {
+		defer f.downloading.Store(false)
+		step = wire.PieceOnRDMA(a.Size, step)
+	}
 	var pair [2]piece
 	defer func() { s.release(pair[0]); s.release(pair[1]) }()
 	next, previous := &pair[0], &pair[1]
-	for offset := uint64(0); result == 0 && offset < a.Size; offset += downloadPiece {
-		size := min(a.Size-offset, downloadPiece)
+	for offset := uint64(0); result == 0 && offset < a.Size; offset += step {
+		size := min(a.Size-offset, step)
 		if next.block == nil {
 			if *next, result = s.take(x, uint32(size)); result != 0 {
 				break
@@ -99,11 +104,11 @@ func (x *executor) download(a *calls.RcDownloadArgs) cu.CUresult {
 			result = s.mark(x, next, a.Stream)
 		}
 		if result == 0 && offset > 0 {
-			result = x.sendPiece(s, previous, x.CuEventSynchronize(previous.event), offset == downloadPiece)
+			result = x.sendPiece(s, previous, x.CuEventSynchronize(previous.event), offset == step)
 		}
 		next, previous = previous, next
 	}
-	return x.sendPiece(s, previous, cmp.Or(result, x.CuStreamSynchronize(a.Stream)), a.Size <= downloadPiece)
+	return x.sendPiece(s, previous, cmp.Or(result, x.CuStreamSynchronize(a.Stream)), a.Size <= step)
 }
 
 // sendPiece empties p if the stream has borrowed it.

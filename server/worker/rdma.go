@@ -23,6 +23,8 @@ type fabric struct {
 	asked    atomic.Bool
 	accepted atomic.Pointer[chan acceptance] // from the invitation until the client's choice
 	conn     atomic.Pointer[transport.RDMA]  // once the session has moved
+
+	downloading atomic.Bool // a download may be using larger pieces
 }
 
 type acceptance struct {

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	blockBytes = 4 * wire.Piece
+	blockBytes = wire.MaxPiece
 	pieceAlign = 256
 	// A stream that keeps up needs no more than the usual blocks. One that is busy with a long kernel gets more, so that
 	// copies queued behind the kernel do not hold up other streams.
@@ -47,18 +47,23 @@ type piece struct {
 
 func (p *piece) address() uintptr { return abi.Addr(&p.data[0]) }
 
-// take returns size bytes, at most wire.Piece.
+// take returns size bytes, at most a block.
 func (s *staging) take(x *executor, size uint32) (piece, cu.CUresult) {
-	if size == 0 || size > wire.Piece {
+	if size == 0 || size > blockBytes {
 		return piece{}, cu.CUDA_ERROR_INVALID_VALUE
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.releaseAcknowledged()
 	// A large piece looks at once, since memory that has just been used is still in the cache.
-	for (len(s.inFlight) > usualPieces || len(s.inFlight) > 0 && size > smallFrame) && s.retire(x, s.inFlight[0]) {
-		s.inFlight = s.inFlight[1:]
+	rest := s.inFlight
+	for (len(rest) > usualPieces || len(rest) > 0 && size > smallFrame) && s.retire(x, rest[0]) {
+		rest = rest[1:]
 	}
+	if len(rest) <= usualPieces {
+		rest = append(s.inFlight[:0], rest...) // so that the next append has room
+	}
+	s.inFlight = rest
 	for s.current == nil || s.current.used+int(size) > blockBytes {
 		s.current = nil
 		if result := s.findSpare(x); result != 0 {

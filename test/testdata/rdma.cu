@@ -47,6 +47,20 @@ CASE(pinned) {
   for (int i = 0; i < 4; i++) b.round(i);
 }
 
+// Eight of the largest pieces, and a short one.
+CASE(large) {
+  constexpr size_t kWords = (8 * kBytes + (64 << 10)) / 8;
+  uint64_t *device, *host = pinnedZeros<uint64_t>(kWords);
+  CHECK(cudaMalloc(&device, 8 * kWords));
+  for (size_t i = 0; i < kWords; i++) host[i] = ~i;
+  CHECK(cudaMemcpy(device, host, 8 * kWords, cudaMemcpyHostToDevice));
+  std::memset(host, 0, 8 * kWords);
+  CHECK(cudaMemcpy(host, device, 8 * kWords, cudaMemcpyDeviceToHost));
+  size_t wrong = 0;
+  for (size_t i = 0; i < kWords; i++) wrong += host[i] != ~i;
+  EXPECT_EQ(wrong, 0);
+}
+
 CASE(one_round) { Buffers().round(0); }
 
 CASE(pageable) {
