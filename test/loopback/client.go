@@ -2,10 +2,13 @@ package loopback
 
 import (
 	"fmt"
+	"testing"
 	"unsafe"
 
 	"rcuda/client/link"
+	"rcuda/proto/abi"
 	"rcuda/proto/abi/cu"
+	"rcuda/proto/calls"
 	"rcuda/proto/codec"
 	"rcuda/proto/handle"
 	"rcuda/proto/transport"
@@ -93,6 +96,21 @@ func (c *Client) Do(call Call) Outcome {
 		}
 	}
 	return o
+}
+
+// LoadKernel returns a function's handle, from a driver that takes any module and any name.
+func (c *Client) LoadKernel(t testing.TB, context handle.ID) uint64 {
+	t.Helper()
+	const ptx = ".version 7.0\n"
+	var functions [wire.FewFunctions]cu.CUfunction
+	load := NewCall(calls.RcLoadModule, &calls.RcLoadModuleArgs{
+		Module: new(cu.CUmodule), Functions: &functions[0], Wanted: abi.CString("f"), Parts: new(uint64(len(ptx))), PartCount: 1,
+	})
+	load.Context, load.Bulk = context, []byte(ptx)
+	if o := c.Do(load); o != (Outcome{}) {
+		t.Fatalf("loading a module: %+v", o)
+	}
+	return uint64(functions[0])
 }
 
 type mapper struct {
