@@ -4,6 +4,7 @@
 # make test-gpu  the conformance programs on an NVIDIA GPU, natively and through a server
 # make test-clients  real frameworks through a server; installs up to 15 GB; CLIENTS="cupy numba" picks
 # make test-rdma  the RDMA transport on Soft-RoCE in QEMU; installs Debian packages
+# make test-faults  1,000 connection cuts, and a soak of 50 clients with random kills
 # make lint      linters, and a check that generated files are current
 # make generate  rewrites the generated files
 
@@ -24,7 +25,7 @@ LIBS :=
 
 # Each of these appends its outputs to LIBS.
 -include interpose/build.mk softgpu/build.mk bench/nullcuda/build.mk bench/probe/build.mk
-include test/clients/build.mk test/rdma.mk
+include test/clients/build.mk test/rdma.mk test/faults.mk
 
 all: bins $(LIBS)
 

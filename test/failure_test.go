@@ -47,6 +47,7 @@ int main(int, char **argv) {
   fflush(stdout);
 
   if (mode == "idle") getchar();
+  if (mode == "fault") triple<<<1, 1>>>(nullptr);
   while (mode == "upload" || mode == "backlog") check(cudaMemcpy(device, host, size, cudaMemcpyHostToDevice));
   while (mode == "download") check(cudaMemcpy(host, device, size, cudaMemcpyDeviceToHost));
   check(cudaDeviceSynchronize());

@@ -60,6 +60,9 @@ func (l *Link) send(r *Request, h wire.Header) error {
 	if l.Lost() {
 		return ErrLost
 	}
+	if h.Kind == wire.Blocking {
+		l.batch = wire.AppendReceipt(l.batch, l.conn)
+	}
 	before, large := len(l.batch), len(r.Bulk) > batchBytes/2
 	l.batch = append(h.Append(l.switchTo(r.Context)), r.Args...)
 	end := len(l.batch)

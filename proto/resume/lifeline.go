@@ -41,7 +41,8 @@ func (s *Session) tell() {
 	var r report
 	for i := range s.lanes {
 		c, lane := &s.lanes[i], &r.Lanes[i]
-		lane.Offered, lane.Received, c.reported = c.offered, c.received, c.received
+		lane.Offered, lane.Received = c.offered, c.received
+		c.reported, c.receipted = c.received, c.received
 		if c.broken {
 			lane.Broken = c.epoch + 1
 		}

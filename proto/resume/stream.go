@@ -3,6 +3,7 @@ package resume
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"rcuda/proto/transport"
@@ -13,6 +14,8 @@ const (
 	Window = 24 << 20
 	// ackBytes of reading earn an acknowledgement, which costs the sender a thread's wake-up.
 	ackBytes = 2 << 20
+	// receiptBytes earn one that goes with the stream's own bytes. That may wait behind them, so it only puts the other off.
+	receiptBytes = 128 << 10
 	// A longer Send goes in steps, each of which waits for room in the window.
 	stepBytes   = 4 << 20
 	replayBytes = 256 << 10
@@ -38,7 +41,9 @@ type Conn struct {
 	offered uint64   // the end of what may have left, a Send in progress included
 	vector  [][]byte // the sender's
 
-	received, reported uint64
+	received, reported uint64 // on the lifeline
+	receipted          uint64 // on the lifeline or by Receipt
+	receiptDue         atomic.Bool
 	peerOffered        uint64
 	stalledAt          uint64 // received, at the last beat
 	stalls             int    // beats in a row at which the reader was waiting there for bytes that the peer had sent
@@ -79,7 +84,10 @@ func (c *Conn) Read(p []byte) (int, error) {
 	s := c.s
 	s.mu.Lock()
 	n, err := c.read(p)
-	due := c.received-c.reported >= ackBytes
+	due := c.received-c.receipted >= ackBytes || c.received-c.reported >= Window/2
+	if c.received-c.receipted >= receiptBytes && s.grace > 0 {
+		c.receiptDue.Store(true)
+	}
 	s.mu.Unlock()
 	if due {
 		s.tell()
@@ -128,6 +136,25 @@ func (c *Conn) Acknowledged() uint64 {
 	c.s.mu.Lock()
 	defer c.s.mu.Unlock()
 	return c.acked
+}
+
+// Receipt returns the count of bytes read, if it is worth sending to the peer's Acknowledge.
+func (c *Conn) Receipt() (count uint64, due bool) {
+	if !c.receiptDue.Load() {
+		return 0, false
+	}
+	c.s.mu.Lock()
+	defer c.s.mu.Unlock()
+	c.receiptDue.Store(false)
+	c.receipted = c.received
+	return c.received, true
+}
+
+// Acknowledge takes a count from the peer's Receipt.
+func (c *Conn) Acknowledge(count uint64) {
+	c.s.mu.Lock()
+	defer c.s.mu.Unlock()
+	c.acknowledge(count)
 }
 
 // Reclaim copies whatever has been lent and is still needed. It waits for nothing, and is safe beside Send.

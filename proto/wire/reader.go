@@ -7,6 +7,7 @@ import (
 	"io"
 	"runtime/debug"
 
+	"rcuda/proto/resume"
 	"rcuda/proto/transport"
 )
 
@@ -14,25 +15,33 @@ const readBuffer = 64 << 10
 
 // Reader reads frames. Small ones share a system call; large bodies go straight to where they are wanted.
 type Reader struct {
-	buf   *bufio.Reader
-	large []byte
+	buf    *bufio.Reader
+	large  []byte
+	stream *resume.Conn // under buf, if that is what it reads
 }
 
 // NewReader returns a Reader of the frames in r.
-func NewReader(r io.Reader) *Reader { return &Reader{buf: bufio.NewReaderSize(r, readBuffer)} }
+func NewReader(r io.Reader) *Reader {
+	stream, _ := r.(*resume.Conn)
+	return &Reader{buf: bufio.NewReaderSize(r, readBuffer), stream: stream}
+}
 
 // Header reads the next header. It returns io.EOF only if the stream ends between frames.
 func (r *Reader) Header() (Header, error) {
 	r.large = nil
-	b, err := r.buf.Peek(HeaderSize)
-	if len(b) > 0 {
-		err = unexpected(err)
+	for {
+		b, err := r.buf.Peek(HeaderSize)
+		if len(b) > 0 {
+			err = unexpected(err)
+		}
+		if err != nil {
+			return Header{}, err
+		}
+		_, _ = r.buf.Discard(HeaderSize) // they are buffered, so this cannot fail
+		if h, err := parseHeader(b); !r.takeReceipt(h) {
+			return h, err
+		}
 	}
-	if err != nil {
-		return Header{}, err
-	}
-	_, _ = r.buf.Discard(HeaderSize) // they are buffered, so this cannot fail
-	return parseHeader(b)
 }
 
 // Next returns the next n bytes, which are valid until the next read.

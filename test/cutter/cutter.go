@@ -36,7 +36,7 @@ func Random(seed uint64, limit int64, manners ...Manner) Plan {
 // Relay passes connections to a target.
 type Relay struct {
 	Addr string
-	Cuts atomic.Int64
+	Cuts atomic.Int64 // at the plan's offsets
 
 	mu     sync.Mutex
 	target string
@@ -111,9 +111,9 @@ func (r *Relay) pass(l *link, to, from *net.TCPConn) {
 		n, err := from.Read(buffer)
 		if left := l.left.Add(-int64(n)); !l.broken.Load() {
 			_, _ = to.Write(buffer[:max(0, int64(n)+min(left, 0))]) // the other direction notices a failure
-			if left <= 0 {
-				r.cut(l, l.how)
-			} else if err != nil {
+			if left <= 0 && l.cut(l.how) {
+				r.Cuts.Add(1)
+			} else if left > 0 && err != nil {
 				_ = to.CloseWrite()
 			}
 		}
@@ -123,11 +123,10 @@ func (r *Relay) pass(l *link, to, from *net.TCPConn) {
 	}
 }
 
-func (r *Relay) cut(l *link, how Manner) {
+func (l *link) cut(how Manner) bool {
 	if l.broken.Swap(true) {
-		return
+		return false
 	}
-	r.Cuts.Add(1)
 	for end, spared := range map[*net.TCPConn]Manner{l.client: ServerOnly, l.server: ClientOnly} {
 		if how != spared && how != Swallow {
 			if how != Close {
@@ -136,6 +135,7 @@ func (r *Relay) cut(l *link, how Manner) {
 			end.Close()
 		}
 	}
+	return true
 }
 
 // Cut breaks connections now: those with the given numbers, counting from 0 as they came, or else all.
@@ -143,11 +143,11 @@ func (r *Relay) Cut(how Manner, numbers ...int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, n := range numbers {
-		r.cut(r.links[n], how)
+		r.links[n].cut(how)
 	}
 	for _, l := range r.links {
 		if len(numbers) == 0 {
-			r.cut(l, how)
+			l.cut(how)
 		}
 	}
 }

@@ -69,7 +69,18 @@ func (p *Process) Children() []int {
 // PeakRSS returns the most bytes that a live process has had resident.
 func PeakRSS(t testing.TB, pid int) int64 {
 	t.Helper()
-	kib, err := statusField(pid, "VmHWM")
+	return statusBytes(t, pid, "VmHWM")
+}
+
+// RSS returns the bytes that a live process has resident.
+func RSS(t testing.TB, pid int) int64 {
+	t.Helper()
+	return statusBytes(t, pid, "VmRSS")
+}
+
+func statusBytes(t testing.TB, pid int, name string) int64 {
+	t.Helper()
+	kib, err := statusField(pid, name)
 	if err != nil {
 		t.Fatal(err)
 	}
