@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os/exec"
 	"strings"
 	"sync"
 	"time"
@@ -68,6 +69,14 @@ func (s *supervisor) admit(conn net.Conn) (settled func(), err error) {
 		return nil, fmt.Errorf("%d other connections have not finished their handshake", s.Limits.Pending)
 	}
 	return sync.OnceFunc(func() { release(); s.pending.release() }), nil
+}
+
+// EnvTenant tells a worker whose session it serves.
+const EnvTenant = "RCUDA_WORKER_TENANT"
+
+func withTenant(worker *exec.Cmd, who tenant.Identity) *exec.Cmd {
+	worker.Env = append(worker.Environ(), EnvTenant+"="+who.Name)
+	return worker
 }
 
 // reviewInterval is how soon revocation and expiry reach running sessions.

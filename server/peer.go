@@ -10,6 +10,7 @@ import (
 
 	"rcuda/proto/authority"
 	"rcuda/proto/credential"
+	"rcuda/proto/hello"
 	"rcuda/proto/transport"
 	"rcuda/server/tenant"
 )
@@ -37,6 +38,19 @@ func (p *peer) Traffic() (*transport.Traffic, error) {
 	}
 	traffic, err := p.records.HandOver()
 	return &traffic, err
+}
+
+// request reads what a data connection asks for. A client whose token has lapsed is told not to try to resume.
+func (p *peer) request() (hello.Request, error) {
+	if p.denied == nil {
+		return hello.ReadRequest(p)
+	}
+	if errors.As(p.denied, new(authority.LapsedError)) {
+		if request, err := hello.ReadRequest(p); err == nil && request.Secret != "" {
+			return hello.Request{}, fmt.Errorf("%s: %w", hello.SessionEnded, p.denied)
+		}
+	}
+	return hello.Request{}, p.denied
 }
 
 // tlsStart is the type of a handshake record.

@@ -62,14 +62,23 @@ type Config struct {
 	Drain   <-chan struct{}     // is closed to refuse new sessions, and stop after the last
 }
 
-// Listen opens the port. An address beyond loopback must be allowed, as it is with keys or --insecure.
-func Listen(address string, beyondLoopback bool) (*net.TCPListener, error) {
+// Resolve checks an address to listen on. One beyond loopback must be allowed, as it is with keys or --insecure.
+func Resolve(address string, beyondLoopback bool) (*net.TCPAddr, error) {
 	addr, err := net.ResolveTCPAddr("tcp", strings.TrimSpace(address))
 	if err != nil {
 		return nil, fmt.Errorf("--listen wants HOST:PORT: %w", err)
 	}
 	if !addr.IP.IsLoopback() && !beyondLoopback {
 		return nil, fmt.Errorf("listening on %q needs --insecure or, better, --keys (see \"rcuda keys init\"): whoever can reach that address could use the GPUs and read the traffic", address)
+	}
+	return addr, nil
+}
+
+// Listen opens the port, if Resolve allows it.
+func Listen(address string, beyondLoopback bool) (*net.TCPListener, error) {
+	addr, err := Resolve(address, beyondLoopback)
+	if err != nil {
+		return nil, err
 	}
 	if addr.IP.To4() != nil {
 		return net.ListenTCP("tcp4", addr) // "tcp" would widen 0.0.0.0 to IPv6
@@ -163,10 +172,7 @@ func (s *supervisor) route(ctx context.Context, socket *net.TCPConn, settled fun
 	}
 	defer conn.Close()
 	_ = conn.SetWriteDeadline(time.Time{}) // replies are too short to wait
-	var request hello.Request
-	if err = conn.denied; err == nil {
-		request, err = hello.ReadRequest(conn)
-	}
+	request, err := conn.request()
 	if err == nil {
 		if request.Secret != "" {
 			err = s.attach(conn, request.Secret)

@@ -84,7 +84,7 @@ func (s *supervisor) runSession(ctx context.Context, conn *peer, request hello.R
 	}
 	defer release()
 	id := s.sessions.lastID.Add(1)
-	worker, err := handoff.Start(withGrace(s.Worker(id), s.grace(request)))
+	worker, err := handoff.Start(withGrace(withTenant(s.Worker(id), conn.who), s.grace(request)))
 	if err != nil {
 		return fmt.Errorf("cannot start a worker: %w", err)
 	}

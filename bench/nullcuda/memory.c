@@ -34,7 +34,8 @@ API cuMemAddressReserve(char** address, size_t size, size_t alignment, char* hin
 
 API cuMemAddressFree(void* address, size_t size) { return munmap(address, size) ? INVALID_VALUE : SUCCESS; }
 
-// Pages belong to the mapping, so an allocation can be mapped only once, and is counted while it is mapped.
+// Pages belong to the mapping, so an allocation is counted while it is mapped. It can be mapped only twice: by a worker
+// that clears it, and then for use.
 struct allocation {
   size_t size;
   int mapped;
@@ -54,9 +55,9 @@ API cuMemRelease(struct allocation* handle) {
 
 API cuMemMap(void* address, size_t size, size_t offset, struct allocation* handle, unsigned long long flags) {
   if (offset || size > handle->size) return INVALID_VALUE;
-  if (handle->mapped) return NOT_SUPPORTED;
+  if (handle->mapped == 2) return NOT_SUPPORTED;
   if (mprotect(address, size, PROT_READ | PROT_WRITE)) return OUT_OF_MEMORY;
-  handle->mapped = 1;
+  handle->mapped++;
   used += size;
   return SUCCESS;
 }
@@ -92,8 +93,12 @@ COPY(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2)
 COPY(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2)
 COPY(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2)
 
+// Zeroing whole granules, as a worker does with each allocation, commits no pages.
+static int dropped(void* to, size_t size) { return ((uintptr_t)to | size) % GRANULE == 0 && madvise(to, size, MADV_DONTNEED) == 0; }
+
 #define FILL(bits)                                                                       \
   API cuMemsetD##bits##_v2(uint##bits##_t* to, uint##bits##_t value, size_t count) {     \
+    if (value == 0 && dropped(to, count * sizeof *to)) return SUCCESS;                   \
     for (size_t i = 0; i < count; i++) to[i] = value;                                    \
     return SUCCESS;                                                                      \
   }                                                                                      \

@@ -141,15 +141,18 @@ func (v *Verifier) Verify(chain []*x509.Certificate) (Grant, error) {
 	return grant, nil
 }
 
+// LapsedError is the error of a credential that will never be good again.
+type LapsedError struct{ error }
+
 // Holds reports whether a grant has expired or, as of the last Refresh, been revoked.
 func (v *Verifier) Holds(g Grant) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	switch {
 	case v.revoked[g.ID]:
-		return fmt.Errorf("the token %.64s has been revoked", g.ID)
+		return LapsedError{fmt.Errorf("the token %.64s has been revoked", g.ID)}
 	case time.Now().After(g.Expires):
-		return fmt.Errorf("the token %.64s expired at %s", g.ID, g.Expires.UTC().Format(time.RFC3339))
+		return LapsedError{fmt.Errorf("the token %.64s expired at %s", g.ID, g.Expires.UTC().Format(time.RFC3339))}
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ type Table[V any] struct {
 	serial  atomic.Uint64
 	mu      sync.RWMutex
 	entries map[ID]*entry[V]
+	byKind  [1 << (64 - kindShift)]int
 }
 
 type entry[V any] struct {
@@ -40,6 +41,7 @@ func (t *Table[V]) Add(id, owner ID, value V) bool {
 		t.entries = map[ID]*entry[V]{}
 	}
 	t.entries[id] = &entry[V]{value: value, owner: owner}
+	t.byKind[id.Kind()]++
 	return true
 }
 
@@ -51,6 +53,13 @@ func (t *Table[V]) Get(kind Kind, id ID) (value V, ok bool) {
 		return e.value, true
 	}
 	return value, false
+}
+
+// Count returns how many handles are live, and how many of them are of a kind.
+func (t *Table[V]) Count(kind Kind) (all, ofKind int) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return len(t.entries), t.byKind[kind]
 }
 
 // Remove drops a handle and all that it owns, and returns their values.
@@ -68,6 +77,7 @@ func (t *Table[V]) Remove(id ID) []V {
 			delete(parent.owned, id)
 		}
 		delete(t.entries, id)
+		t.byKind[id.Kind()]--
 		values = append(values, e.value)
 		for child := range e.owned {
 			work = append(work, child)

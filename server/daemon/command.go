@@ -4,7 +4,6 @@ package daemon
 import (
 	"cmp"
 	"fmt"
-	"net"
 	"os"
 	"os/signal"
 	"strings"
@@ -29,7 +28,8 @@ type options struct {
 	moduleCache    string
 	libraryPath    []string
 	soft           softOptions
-	insecure       bool
+	security       securityOptions
+	checkOnly      bool
 	limits         server.Limits
 	logLevel       zapcore.Level
 	owner          int
@@ -58,13 +58,14 @@ sessions have finished, and SIGINT or a second SIGTERM stops it at once.`,
 	f.StringArrayVar(&o.libraryPath, "library-path", nil, "look for NVIDIA's math libraries in `DIR` first; may be repeated")
 	o.soft.register(cmd)
 	o.registerTimes(cmd)
-	f.BoolVar(&o.insecure, "insecure", false, "allow listening beyond loopback, although clients are not authenticated")
+	o.security.register(cmd)
 	f.IntVar(&o.limits.Sessions, "max-sessions", o.limits.Sessions, "refuse sessions beyond `N` at once")
 	f.StringVar(&o.moduleCache, "module-cache", "1GiB", "keep up to `SIZE` of the modules that clients have sent; 0 keeps none")
 	f.IntVar(&o.owner, "owner", 0, "stop when this process and the server's other users have ended")
 	f.Lookup("owner").Hidden = true
-	cmd.PersistentFlags().StringVar(&o.rdma, "rdma", defaultRDMA(), "offer RDMA `WHERE`: on (at the address that each client connects to), off, or an IP address")
+	cmd.PersistentFlags().StringVar(&o.rdma, "rdma", defaultRDMA(), "offer RDMA `WHERE`: on (at the address that each client connects to), off, or an IP address; with --keys the default is off")
 	cmd.PersistentFlags().TextVar(&o.logLevel, "log-level", zapcore.InfoLevel, "log from `LEVEL` up: debug, info, warn or error")
+	o.withConfigFile(cmd)
 	cmd.AddCommand(o.workerCommand(), detachCommand())
 	cmd.SetHelpCommand(&cobra.Command{Hidden: true})
 	return cmd
@@ -102,7 +103,15 @@ func (o *options) serve() error {
 	if err := o.soft.export(); err != nil {
 		return err
 	}
-	listener, err := server.Listen(o.listen, o.insecure)
+	if err := o.checkSecurity(); err != nil {
+		return err
+	}
+	beyondLoopback := o.security.insecure || o.security.keys != nil
+	if o.checkOnly {
+		_, err := server.Resolve(o.listen, beyondLoopback)
+		return err
+	}
+	listener, err := server.Listen(o.listen, beyondLoopback)
 	if err != nil {
 		return err
 	}
@@ -110,6 +119,9 @@ func (o *options) serve() error {
 	log := newLogger(os.Stderr, o.logLevel)
 	library, driver, err := gpus.Machine{Probe: o.probe, NVML: nvml.New(), ControlDevice: gpus.ControlDevice, Log: log}.Choose(o.driver)
 	if err != nil {
+		return err
+	}
+	if err := o.exportPolicy(library); err != nil {
 		return err
 	}
 
@@ -126,12 +138,10 @@ func (o *options) serve() error {
 	for i, card := range driver.Cards() {
 		log.Info("card", zap.Int("gpu", i), zap.String("name", card.Name), zap.String("uuid", card.Uuid), zap.Uint64("MiB", card.MemoryBytes>>20))
 	}
-	if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
-		log.Warn("anyone who can reach this port can run code as this user, and traffic is not encrypted")
-	}
+	o.security.announce(log, listener.Addr())
 	o.announceRDMA(log, listener.Addr())
 	fmt.Println("listening on", listener.Addr())
-	server.Serve(ctx, listener, server.Config{Worker: o.workers(library), Driver: driver, Version: install.Version(), Limits: o.limits, Log: log, Drain: drain})
+	server.Serve(ctx, listener, server.Config{Worker: o.workers(library), Driver: driver, Version: install.Version(), Limits: o.limits, Log: log, Drain: drain, Keys: o.security.keys})
 	log.Info("stopped")
 	return nil
 }

@@ -75,10 +75,7 @@ func findUsers(addr string) (pids []int) {
 		if err != nil {
 			continue
 		}
-		environ, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
-		if err != nil { // another user's, or gone
-			continue
-		}
+		environ, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)) // not another user's, which a worker may be
 		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 		if bytes.Contains(append([]byte{0}, environ...), setting) || bytes.Contains(status, child) {
 			pids = append(pids, pid)

@@ -28,7 +28,7 @@ func (o *options) workers(library string) func(session uint64) *exec.Cmd {
 	return func(session uint64) *exec.Cmd {
 		// This path keeps meaning the running version after an upgrade has replaced the file.
 		cmd := exec.Command("/proc/self/exe", "worker", "--log-level", o.logLevel.String(), "--rdma", o.rdma, "--session", strconv.FormatUint(session, 10), library)
-		cmd.Args[0] = os.Args[0]
+		cmd.Args[0], cmd.ExtraFiles = os.Args[0], o.security.extraFiles
 		cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
 		if o.owner != 0 { // through a pipe, so that only the supervisor holds the owner's stderr
 			relayed := struct{ io.Writer }{os.Stderr}
@@ -84,6 +84,9 @@ func (o *options) work(session uint64, library string) error {
 	rdma, err := o.rdmaSetting()
 	if err != nil {
 		return err
+	}
+	if err := confineWorker(library); err != nil {
+		return supervisor.Send(handoff.Report{Error: "cannot confine the worker (see --worker-user and --no-sandbox): " + err.Error()})
 	}
 	if err := child.Serve(supervisor, library, rdma, o.grace, log); err != nil {
 		log.Fatal("the worker gave up", zap.Error(err))

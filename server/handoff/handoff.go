@@ -66,7 +66,9 @@ func Start(cmd *exec.Cmd) (*Worker, error) {
 		return nil, err
 	}
 	defer theirModules.Close()
+	lent := cmd.ExtraFiles // which leave room for ours
 	cmd.ExtraFiles = []*os.File{theirChannel, theirModules}
+	cmd.ExtraFiles = append(cmd.ExtraFiles, lent[min(len(cmd.ExtraFiles), len(lent)):]...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	w := &Worker{Modules: modules, cmd: cmd, channel: channel, exited: make(chan struct{})}
 	started := make(chan error)

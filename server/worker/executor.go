@@ -144,6 +144,10 @@ func (x *executor) invoke(call *codec.Call, args []byte) cu.CUresult {
 	if x.bulk == 0 {
 		x.relay.offer(x)
 	}
+	return x.invokeGuarded(call, args)
+}
+
+func (x *executor) dispatch(call *codec.Call, args []byte) cu.CUresult {
 	if call.Service {
 		return services[call.Number](x, unsafe.Pointer(unsafe.SliceData(args)))
 	}

@@ -34,6 +34,7 @@ var harmless = sync.OnceValue(func() *native.Library {
 			*p = abi.Addr(unsafe.SliceData(pinned))
 			return within(n <= size)
 		},
+		"cuMemcpy3DAsync_v2":   func(b *cu.CUDA_MEMCPY3D) uintptr { return within(b != nil && b.DstArray == 0) },
 		"cuModuleLoadDataEx":   func(module *uintptr) uintptr { *module = 1; return 0 },
 		"cuModuleGetFunction":  func(function *uintptr) uintptr { *function = 1; return 0 },
 		"cuMemcpyDtoHAsync_v2": func(_, from uintptr) uintptr { return within(from < size) },
@@ -134,9 +135,13 @@ func FuzzWorker(f *testing.F) {
 	}
 	f.Add(append(wire.Header{Kind: wire.Launch, Size: 47, Extra: 1 << 31}.Append(nil), make([]byte, 47)...))
 	f.Fuzz(func(t *testing.T, stream []byte) {
+		serve := loopback.Serve // which reaches the code behind the guards
+		if len(stream)%2 == 1 {
+			serve = loopback.ServeGuarded
+		}
 		conn, none := &playback{Reader: bytes.NewReader(stream)}, make(chan transport.Conn)
 		close(none)
-		err := loopback.Await(t, "the worker's end", loopback.Serve(harmless(), conn, none))
+		err := loopback.Await(t, "the worker's end", serve(harmless(), conn, none))
 		if !conn.closed.Load() {
 			t.Errorf("the worker ended with %v and left the connection open", err)
 		}

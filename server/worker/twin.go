@@ -171,7 +171,7 @@ func (x *executor) pin(w *twin, mapAt func(start, size uint64) []byte) cu.CUresu
 		x.tell("kernels cannot use host memory: the server's GPU does not see it at the host's addresses")
 		return cmp.Or(x.CuMemHostUnregister(uintptr(start)), cu.CUDA_ERROR_NOT_SUPPORTED)
 	}
-	return 0
+	return x.owned.add(seen, end-start)
 }
 
 func (x *executor) closeTwin(a *calls.RcCloseTwinArgs) cu.CUresult {
@@ -202,6 +202,7 @@ func (x *executor) closeTwinsOf(context *object) {
 
 func (x *executor) freeTwin(w *twin) (result cu.CUresult) {
 	if w.pages != nil {
+		x.owned.remove(cu.CUdeviceptr(abi.Addr(&w.pages[0])), uint64(len(w.pages)))
 		result = cmp.Or(x.bind(w.context), x.CuMemHostUnregister(abi.Addr(&w.pages[0])))
 	}
 	if page := unix.Getpagesize(); w.lent && len(w.pages) > 2*page {

@@ -39,6 +39,8 @@ type Config struct {
 	// KeepOutput leaves descriptors 1 and 2 alone, for a session that shares its process. Otherwise what the driver
 	// prints on them goes to the client.
 	KeepOutput bool
+	// Unguarded passes any address to the driver and clears no memory, for a mock that expects each call as it was sent.
+	Unguarded bool
 }
 
 type session struct {
@@ -60,6 +62,8 @@ type session struct {
 	landings  landings
 	callbacks callbacks
 	twins     twins
+	owned     addressSet // mappings, twins on the host and graphs' allocations
+	variables sync.Map   // by address
 	libraries libraries
 	output    *output
 

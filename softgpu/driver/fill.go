@@ -2,6 +2,9 @@ package driver
 
 import (
 	"encoding/binary"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"rcuda/proto/abi/cu"
 )
@@ -38,11 +41,24 @@ func (f *fill) run() error {
 	for y := range f.Height {
 		for done := uint64(0); done < width; {
 			part := dst.from(y*f.to.pitch+done, width-done)
-			repeat(part, element[:f.ElementSize])
+			if f.Value != 0 || f.to.onHost || !dropPages(part) {
+				repeat(part, element[:f.ElementSize])
+			}
 			done += uint64(len(part))
 		}
 	}
 	return nil
+}
+
+// dropPages zeroes whole pages that seem never to have been touched, and leaves them uncommitted. It reports whether it did.
+func dropPages(b []byte) bool {
+	page := uint64(unix.Getpagesize())
+	if len(b) <= smallBytes || (addressOf(b)|uint64(len(b)))%page != 0 {
+		return false
+	}
+	var resident byte
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(addressOf(b)), 1, uintptr(unsafe.Pointer(&resident)))
+	return errno == 0 && resident&1 == 0 && unix.Madvise(b, unix.MADV_DONTNEED) == nil
 }
 
 // repeat fills b with a pattern, copying from a prefix that stays in the cache.

@@ -94,11 +94,19 @@ func EachTransport(t *testing.T, f func(t *testing.T, client, server transport.C
 	}
 }
 
-// Serve starts a worker, whose result comes on the channel.
+// Serve starts a worker that passes any address to a mock. Its result comes on the channel.
 func Serve(driver *native.Library, conn transport.Conn, attached <-chan transport.Conn) <-chan error {
-	return Background(func() error {
-		return worker.Serve(worker.Config{Driver: driver, Conn: conn, Attached: attached, Log: zap.NewNop(), KeepOutput: true})
-	})
+	return serve(worker.Config{Driver: driver, Conn: conn, Attached: attached, Unguarded: true})
+}
+
+// ServeGuarded starts a worker that checks addresses and clears memory, as a server's does.
+func ServeGuarded(driver *native.Library, conn transport.Conn, attached <-chan transport.Conn) <-chan error {
+	return serve(worker.Config{Driver: driver, Conn: conn, Attached: attached})
+}
+
+func serve(config worker.Config) <-chan error {
+	config.Log, config.KeepOutput = zap.NewNop(), true
+	return Background(func() error { return worker.Serve(config) })
 }
 
 // Succeed is a C function that does nothing and returns CUDA_SUCCESS.

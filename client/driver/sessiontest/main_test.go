@@ -18,7 +18,6 @@ import (
 	"rcuda/proto/hello"
 	"rcuda/proto/transport"
 	"rcuda/server/native"
-	"rcuda/softgpu/cabi"
 	"rcuda/test/loopback"
 )
 
@@ -42,7 +41,7 @@ func serve() string {
 		return loopback.Adopt(conn)
 	}
 	go func() {
-		ended := loopback.Serve(native.FromLookup(cabi.Lookup), must(welcome(must(listener.AcceptTCP()))), attached)
+		ended := loopback.ServeGuarded(native.FromLookup(secondHand), must(welcome(must(listener.AcceptTCP()))), attached)
 		go func() { must(0, <-ended) }()
 		attached <- must(welcome(must(listener.AcceptTCP())))
 	}()
