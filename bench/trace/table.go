@@ -152,6 +152,7 @@ func (r *row) text(column string) string {
 var (
 	zeroDecimals = regexp.MustCompile(`[.,]00?$`)
 	thousands    = regexp.MustCompile(`^[1-9]\d{0,2}([ ,'’\x{a0}\x{202f}]\d{3})+$`)
+	exponent     = regexp.MustCompile(`^\d(\.\d+)?[eE]\+?\d\d?$`)
 	notDigit     = regexp.MustCompile(`\D`)
 )
 
@@ -166,6 +167,10 @@ func (r *row) number(column string, most int) int {
 		// Where commas do not separate cells, 1,000 may well mean one.
 		if thousands.MatchString(text) && (r.separator == ',' || !strings.Contains(text, ",")) {
 			text = notDigit.ReplaceAllString(text, "")
+		}
+		if exponent.MatchString(text) {
+			value, _ := strconv.ParseFloat(text, 64)
+			text = strconv.FormatFloat(value, 'f', -1, 64)
 		}
 		n, err = strconv.Atoi(text)
 	}

@@ -31,7 +31,7 @@ func TestPodsAsPeopleSaveThem(t *testing.T) {
 		"UTF-16":      "\xff\xfe" + strings.Join(strings.Split(replace(",", "\t"), ""), "\x00") + "\x00",
 		"semicolons":  "sep=;\nOur pods\n;;\n" + replace(",", "; ", "12000", "12 000", "250", "250,0"),
 		"typed":       replace("num_gpu", "Num GPU", "T4", "t4", "\nb", "\n\n,,,\n# none\nb", "0,0,", "0"),
-		"spreadsheet": replace("12000", `"12,000"`, "250,", "250.0,nan") + "Total,16500,2624,3,1250,\n",
+		"spreadsheet": replace("12000", `"12,000"`, "4000", "4.0E+03", "250,", "250.0,nan") + "Total,16500,2624,3,1250,\n",
 	} {
 		if got, err := ReadPods(write(t, text)); err != nil || !slices.Equal(got, want) {
 			t.Errorf("%s: got %v, %v", name, got, err)
