@@ -56,7 +56,7 @@ toolkits:
 
 # The race detector has nothing to see in packages that only drive other processes or run on one
 # goroutine, and in the engine it would report the races that CUDA lets a kernel have.
-NO_RACE := rcuda/test% rcuda/bench% rcuda/interpose% rcuda/proto/gen% rcuda/softgpu/engine% rcuda/softgpu/libs% rcuda/softgpu/ptx%
+NO_RACE := rcuda/test% rcuda/bench% rcuda/interpose% rcuda/proto/gen% rcuda/softgpu/engine% rcuda/softgpu/libs% rcuda/softgpu/ptx% rcuda/pool/placement rcuda/proto/topology
 PACKAGES = $(shell $(GO) list -e ./...)
 RACE = $(filter-out $(NO_RACE),$(PACKAGES))
 
