@@ -20,6 +20,7 @@ import (
 	"rcuda/proto/control"
 	"rcuda/proto/hello"
 	"rcuda/server/modules"
+	"rcuda/server/shares"
 	"rcuda/server/tenant"
 )
 
@@ -49,6 +50,7 @@ type Driver struct {
 	Software    bool
 	CUDAVersion int
 	Cards       func() []*control.Card
+	Shared      []shares.Card // the same cards
 }
 
 // Config is everything that Serve needs.
@@ -57,6 +59,7 @@ type Config struct {
 	Driver  Driver
 	Version string
 	Limits  Limits
+	Shares  shares.Policy
 	Log     *zap.Logger
 	Keys    *authority.Verifier // nil if connections are plain and clients anonymous
 	Drain   <-chan struct{}     // is closed to refuse new sessions, and stop after the last
@@ -95,6 +98,7 @@ type supervisor struct {
 	sessions  *sessions
 	endings   endings
 	modules   *modules.Cache
+	book      *shares.Book
 	grpc      *controlListener
 }
 
@@ -119,6 +123,7 @@ func Serve(ctx context.Context, listener *net.TCPListener, config Config) {
 		pending:  make(slots, config.Limits.Pending),
 		sessions: newSessions(config.Limits.Sessions),
 		modules:  modules.NewCache(config.Limits.ModuleCache),
+		book:     shares.New(config.Driver.Shared, config.Shares),
 		grpc:     newControlListener(listener.Addr(), config.Limits.Control),
 	}
 	ctx = s.drained(ctx)
@@ -176,6 +181,8 @@ func (s *supervisor) route(ctx context.Context, socket *net.TCPConn, settled fun
 	if err == nil {
 		if request.Secret != "" {
 			err = s.attach(conn, request.Secret)
+		} else if request.Hold {
+			err = s.holdShare(conn, request, settled)
 		} else {
 			err = s.runSession(tenant.With(ctx, conn.who), conn, request, settled)
 		}

@@ -83,7 +83,7 @@ func start(t *testing.T, role string, adjust func(*Limits)) fixture {
 			cmd.Env = append(os.Environ(), roleVariable+"="+role)
 			return cmd
 		},
-		Driver:  Driver{"a test driver", true, 13000, func() []*control.Card { return []*control.Card{{Name: "card"}} }},
+		Driver:  Driver{"a test driver", true, 13000, func() []*control.Card { return []*control.Card{{Name: "card"}} }, nil},
 		Version: "v9", Limits: DefaultLimits, Log: zap.New(core),
 	}
 	if adjust != nil {

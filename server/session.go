@@ -15,6 +15,7 @@ import (
 	"rcuda/proto/control"
 	"rcuda/proto/hello"
 	"rcuda/server/handoff"
+	"rcuda/server/shares"
 )
 
 type session struct {
@@ -84,7 +85,13 @@ func (s *supervisor) runSession(ctx context.Context, conn *peer, request hello.R
 	}
 	defer release()
 	id := s.sessions.lastID.Add(1)
-	worker, err := handoff.Start(withGrace(withTenant(s.Worker(id), conn.who), s.grace(request)))
+	account, err := s.book.Open(conn.who, request.Share, id)
+	if err != nil {
+		return err
+	}
+	defer account.Close()
+	defer context.AfterFunc(ctx, account.Leaving)()
+	worker, err := handoff.Start(withGrace(withTenant(s.workerFor(id, account), conn.who), s.grace(request)))
 	if err != nil {
 		return fmt.Errorf("cannot start a worker: %w", err)
 	}
@@ -109,13 +116,15 @@ func (s *supervisor) runSession(ctx context.Context, conn *peer, request hello.R
 	}
 	opened.welcome.GraceMillis = s.grace(request).Milliseconds()
 	defer s.sessions.add(opened)()
-	defer s.whileGranted(conn, func(reason error) {
+	expel := func(reason error) {
 		opened.log.Warn("ending the session", zap.Error(reason))
 		opened.end(reason.Error())
-	})()
+	}
+	defer s.whileGranted(conn, expel)()
+	go account.Serve(shares.Worker{PID: worker.PID(), Channel: worker.Tally, End: expel})
 	opened.log.Info("session opened", zap.String("program", request.Program), zap.Int("pid", request.PID),
 		zap.Stringer("client", conn.RemoteAddr()), zap.Int("worker", worker.PID()), zap.String("transport", "tcp"),
-		zap.String("tenant", conn.who.Name), zap.String("token", conn.grant.ID))
+		zap.String("tenant", conn.who.Name), zap.String("token", conn.grant.ID), zap.Stringer("share", account))
 	if !opened.join(conn) {
 		return nil
 	}

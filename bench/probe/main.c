@@ -25,6 +25,8 @@ static const char usage[] =
     "  copy COUNT BYTES *    uploads and then downloads of pageable memory, each waited for\n"
     "  pinned COUNT BYTES    the same with page-locked memory\n"
     "  crowd CLOCK_NS NS *   blocking calls for NS nanoseconds from a time of CLOCK_MONOTONIC\n"
+    "  busy CLOCK_NS NS STEPS BURST\n"
+    "                        kernels of STEPS steps for NS nanoseconds from that time, with a wait after each BURST\n"
     "  device                the device's name and free memory\n"
     "  filter PTX_FILE ENTRY IN_FILE OUT_FILE OUT_BYTES THREADS [VARIABLE=FILE] [INTEGER...]\n"
     "                        one kernel over a picture\n"
@@ -41,6 +43,7 @@ static const struct {
     {"start", measureStart, 0, 0, 1},    {"call", measureCalls, 1, 1, 1},    {"launch", measureLaunches, 1, 1, 0},
     {"step", measureSteps, 1, 1, 0},     {"copy", measureCopies, 2, 2, 1},   {"pinned", measurePinnedCopies, 2, 2, 0},
     {"crowd", measureCrowd, 2, 2, 1},    {"device", describeDevice, 0, 0, 0}, {"filter", measureFilter, 6, MAX_WORDS, 0},
+    {"busy", measureBusy, 4, 4, 0},
 };
 
 const char *libraryName = "libcuda.so.1", *peerAddress;

@@ -24,14 +24,18 @@ void measureCalls(const struct path* path, char** words) {
   put("count", count);
 }
 
+void sleepUntil(uint64_t clock) {
+  const struct timespec at = {(time_t)(clock / 1000000000), (long)(clock % 1000000000)};
+  while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &at, NULL) == EINTR) continue;
+}
+
 // Processes that are given the same interval compete throughout it, however late each of them gets to run.
 void measureCrowd(const struct path* path, char** words) {
   const uint64_t hour = 3600ull * 1000000000;
   const uint64_t begin = number(words[0], 0, now() + hour), length = number(words[1], 1, hour);
-  const struct timespec at = {(time_t)(begin / 1000000000), (long)(begin % 1000000000)};
   uint64_t count = 0;
   path->start();
-  while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &at, NULL) == EINTR) continue;
+  sleepUntil(begin);
   for (path->call(); now() < begin + length; path->call()) count++;
   put("ns", length);
   put("count", count);

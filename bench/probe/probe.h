@@ -32,8 +32,10 @@ void putText(const char* key, const char* text);
 typedef void Command(const struct path* path, char** words);
 Command measureStart, measureCalls, measureCrowd, measureCopies, measurePinnedCopies;  // measure.c
 Command describeDevice, measureLaunches, measureSteps;                                 // cuda.c
+Command measureBusy;                                                                   // busy.c
 Command measureFilter;                                                                 // filter.c
 
+void sleepUntil(uint64_t clock);  // measure.c
 void* mapPages(size_t size);      // measure.c: zeros, or NULL
 void* pinnedBuffer(size_t size);  // cuda.c
 

@@ -44,7 +44,10 @@ func (r *Rig) probe(p Probe, c command) (_ *Probe, err error) {
 }
 
 // Remote starts a probe whose CUDA calls take the route.
-func (r *Route) Remote() (*Probe, error) {
+func (r *Route) Remote() (*Probe, error) { return r.RemoteWith() }
+
+// RemoteWith gives `rcuda run` more flags.
+func (r *Route) RemoteWith(flags ...string) (*Probe, error) {
 	file, err := os.CreateTemp(r.rig.scratch, "stats-*.json")
 	if err != nil {
 		return nil, err
@@ -54,7 +57,7 @@ func (r *Route) Remote() (*Probe, error) {
 	if r.transport != "" {
 		argv = append(argv, "--transport", r.transport)
 	}
-	c := command{argv: append(argv, "--", ProbePath(r.rig.root))}
+	c := command{argv: append(append(argv, flags...), "--", ProbePath(r.rig.root))}
 	if r.rig.Server == "" { // the rig's own server has applied it, and a second time would shift the ordinals
 		c.unset = config.EnvVisibleDevices
 	}

@@ -83,6 +83,9 @@ type Route struct {
 	relays                  []*relay.Relay
 }
 
+// Direct returns the route with no relay on it.
+func (s *Site) Direct() *Route { return &s.direct }
+
 // Through returns a route on which both the server and the peer are behind a link of the given shape.
 func (s *Site) Through(shape relay.Shape) (*Route, error) {
 	route := s.direct

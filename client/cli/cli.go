@@ -36,6 +36,9 @@ var variables = []struct {
 }{
 	{"server", config.EnvServer, "use the GPUs of `HOST[:PORT][,...]`", false},
 	{"transport", config.EnvTransport, "connect by `auto|tcp|rdma`", false},
+	{"gpus", config.EnvGPUs, "reserve `N` whole GPUs, or a fraction of one such as 0.25", false},
+	{"gpu-memory", config.EnvGPUMemory, "reserve `SIZE` of GPU memory, in steps of 128MiB", false},
+	{"gpu-compute", config.EnvGPUCompute, "reserve `PERCENT` of a GPU's time and use no more, in steps of 5", false},
 	{"stats", config.EnvStats, "write counts of calls, round trips and bytes to `FILE` as JSON", false},
 	{"profile", config.EnvProfile, "print at exit which functions waited for the server, how often and for how long", true},
 	{"blocking", config.EnvBlocking, "make every call wait for the server, to find the one that fails", true},

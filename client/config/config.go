@@ -35,6 +35,7 @@ type Config struct {
 	Transport   Transport
 	Stats       string // the file to add statistics to, if any
 	Blocking    bool   // every call waits for the server's answer
+	ShareNotice string // how the request was rounded, if it was
 	SharePinned bool   // kernels can reach all page-locked memory, whether or not they seem to need it
 }
 
@@ -73,6 +74,9 @@ func Load(getenv func(string) string) (Config, error) {
 				return Config{}, fmt.Errorf("%s=%.80q: %w", variable.name, value, err)
 			}
 		}
+	}
+	if err := c.readShare(get); err != nil {
+		return Config{}, err
 	}
 	if err := c.readCredential(getenv); err != nil {
 		return Config{}, err

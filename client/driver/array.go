@@ -5,14 +5,8 @@ import (
 
 	"rcuda/proto/abi/cu"
 	"rcuda/proto/handle"
+	"rcuda/proto/wire"
 )
-
-// channelBytes is the size of one channel in the plain formats. The others are packed or compressed.
-var channelBytes = map[cu.CUarray_format]uint64{
-	cu.CU_AD_FORMAT_UNSIGNED_INT8: 1, cu.CU_AD_FORMAT_SIGNED_INT8: 1,
-	cu.CU_AD_FORMAT_UNSIGNED_INT16: 2, cu.CU_AD_FORMAT_SIGNED_INT16: 2, cu.CU_AD_FORMAT_HALF: 2,
-	cu.CU_AD_FORMAT_UNSIGNED_INT32: 4, cu.CU_AD_FORMAT_SIGNED_INT32: 4, cu.CU_AD_FORMAT_FLOAT: 4,
-}
 
 // arrayShape asks the server only about an array that the program did not create itself, and only once.
 func (t *Thread) arrayShape(h cu.CUarray) (*cu.CUDA_ARRAY3D_DESCRIPTOR, cu.CUresult) {
@@ -34,14 +28,14 @@ func (t *Thread) resolveArray(e *end, size extent3) cu.CUresult {
 		return result
 	}
 	e.region, e.address = &region{device: o.context.device, context: o.context}, 0
-	element := channelBytes[shape.Format] * uint64(shape.NumChannels)
+	element := wire.ChannelBytes(shape.Format) * uint64(shape.NumChannels)
 	// For the other formats, the server's driver does the checking.
 	return invalidIf(element != 0 && (e.at.x%element != 0 || size.x%element != 0 || !fits(e.at.x, size.x, shape.Width*element) ||
 		!fits(e.at.y, size.y, max(shape.Height, 1)) || !fits(e.at.z, size.z, max(shape.Depth, 1))))
 }
 
 func (t *Thread) CuArray3DCreate_v2(h *cu.CUarray, shape *cu.CUDA_ARRAY3D_DESCRIPTOR) cu.CUresult {
-	result := t.remote.CuArray3DCreate_v2(h, shape)
+	result := t.orReclaimHere(func() cu.CUresult { return t.remote.CuArray3DCreate_v2(h, shape) })
 	if result == 0 {
 		keep(handle.Array, *h, new(*shape))
 	}

@@ -7,6 +7,7 @@ import (
 
 	"rcuda/proto/abi"
 	"rcuda/proto/abi/cu"
+	"rcuda/proto/wire"
 )
 
 // A batch of copies is checked whole and then made one copy at a time. The calls are queued, so it leaves as one.
@@ -129,8 +130,8 @@ func (t *Thread) elementBytes(operand *cu.CUmemcpy3DOperand) (uint64, cu.CUresul
 		return 0, result
 	}
 	switch format := shape.Format; {
-	case channelBytes[format] != 0:
-		return channelBytes[format] * uint64(shape.NumChannels), 0
+	case wire.ChannelBytes(format) != 0:
+		return wire.ChannelBytes(format) * uint64(shape.NumChannels), 0
 	case format >= cu.CU_AD_FORMAT_UNORM_INT8X1 && format <= cu.CU_AD_FORMAT_SNORM_INT16X4:
 		return [6]uint64{1, 2, 4, 2, 4, 8}[(format-cu.CU_AD_FORMAT_UNORM_INT8X1)%6], 0
 	case format == cu.CU_AD_FORMAT_UNORM_INT_101010_2:

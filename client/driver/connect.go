@@ -151,6 +151,11 @@ func (t *Thread) listDevices() (err error) {
 	if sessions.config, err = config.Load(getenv); err != nil {
 		return err
 	}
+	if c := &sessions.config; c.Share.Key == "" { // otherwise `rcuda run` has given the notice
+		if c.Share = c.Claim(); c.ShareNotice != "" {
+			Warn("%s", c.ShareNotice)
+		}
+	}
 	if len(sessions.config.Servers) == 0 {
 		return fmt.Errorf("no server is named: set %s=HOST:PORT, or use `rcuda run`", config.EnvServer)
 	}

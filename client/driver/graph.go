@@ -24,6 +24,8 @@ type graphs struct {
 	calls  map[uint32]hostCall
 	hooked atomic.Bool
 	lends  atomic.Bool
+
+	allocate atomic.Bool // some graph has had a node that does
 }
 
 func (s *server) countGraph(id handle.ID) {
@@ -110,6 +112,7 @@ func (t *Thread) graphHook(s *server, call hostCall) (tag uint32, result cu.CUre
 // addGraphMemory records an allocation of a graph's. The driver gives the same addresses to allocations that are not
 // alive at once, and a graph's come back at each launch, so ranges are merged and never removed.
 func addGraphMemory(d *device, ptr cu.CUdeviceptr, size uint64) cu.CUresult {
+	d.server.graphs.allocate.Store(true)
 	r := &region{start: uint64(ptr), size: size, kind: inGraph, device: d}
 	for !addRegion(r) {
 		old := regionIn(r.start, r.size)
@@ -153,7 +156,7 @@ func (t *Thread) CuGraphLaunch(graph cu.CUgraphExec, h cu.CUstream) cu.CUresult 
 	}
 	sv := s.context.device.server
 	if result = t.publish(s, true); result == 0 {
-		result = t.within(s.context).CuGraphLaunch(graph, s.handle)
+		result = t.launchGraph(graph, s)
 	}
 	if hooked := sv.graphs.hooked.Load(); result == 0 && !s.capturing() && (hooked || sv.twins.count.Load() > 0) {
 		sv.markBusy(s, hooked)

@@ -13,6 +13,7 @@ import (
 
 // Managed memory is host memory whose twin is device memory at the same address, so kernels run at full speed on it. If
 // the device is full, or one of the server's other devices could not reach it, the twin is in the server's host memory.
+// A share that is full is not exceeded in that way.
 
 func (t *Thread) CuMemAllocManaged(ptr *cu.CUdeviceptr, size uint64, flags uint32) cu.CUresult {
 	attach := cu.CUmemAttach_flags(flags)
@@ -25,8 +26,13 @@ func (t *Thread) CuMemAllocManaged(ptr *cu.CUdeviceptr, size uint64, flags uint3
 		return result
 	}
 	r := &region{size: size, kind: managed, device: c.device, context: c.home()}
-	if result = cu.CUDA_ERROR_OUT_OF_MEMORY; size <= c.device.Memory && t.reachableByAll(c.device) {
-		r.start, r.chunk, result = t.allocate(l.managed, roundUp(size, pageBytes))
+	fits, limited := size <= c.device.Memory, c.device.server.description.Limited
+	if result = cu.CUDA_ERROR_OUT_OF_MEMORY; fits && t.reachableByAll(c.device) {
+		r.start, r.chunk, result = t.allocateOrReclaim(l.managed, roundUp(size, pageBytes))
+		fits = result != cu.CUDA_ERROR_OUT_OF_MEMORY
+	}
+	if limited && !fits {
+		return cu.CUDA_ERROR_OUT_OF_MEMORY
 	}
 	switch result {
 	case cu.CUDA_ERROR_OUT_OF_MEMORY:

@@ -13,6 +13,8 @@ type object struct {
 	server  *server  // nil for an object that exists only here, such as a library
 	context *context // in which it was made, if there was one
 	state   atomic.Value
+
+	launched atomic.Bool // of an executable graph
 }
 
 var objects handle.Table[*object]

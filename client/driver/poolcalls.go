@@ -69,7 +69,8 @@ func (t *Thread) CuMemAllocFromPoolAsync(ptr *cu.CUdeviceptr, size uint64, from 
 	if peers := p.heap.peerAccess(); len(peers) > 0 || p.heap.device != s.context.device {
 		return t.captureAllocation(s, ptr, size, p.heap.device, peers)
 	}
-	if result = t.within(s.context).CuMemAllocAsync(ptr, size, s.handle); result != 0 {
+	result = t.orReclaim(s.context.device, func() cu.CUresult { return t.within(s.context).CuMemAllocAsync(ptr, size, s.handle) })
+	if result != 0 {
 		return result
 	}
 	return addGraphMemory(s.context.device, *ptr, size)

@@ -98,9 +98,12 @@ func (t *Thread) CuMemCreate(h *cu.CUmemGenericAllocationHandle, size uint64, pr
 	if prop != nil && (prop.Location.Type == cu.CU_MEM_LOCATION_TYPE_HOST || prop.Location.Type == cu.CU_MEM_LOCATION_TYPE_HOST_NUMA) {
 		return Refuse("cuMemCreate of host memory", "the memory would be on the server's machine")
 	}
-	result := t.remote.CuMemCreate(h, size, prop, flags)
+	var d *device
+	if prop != nil {
+		d, _ = findDevice(cu.CUdevice(prop.Location.Id))
+	}
+	result := t.orReclaim(d, func() cu.CUresult { return t.remote.CuMemCreate(h, size, prop, flags) })
 	if result == 0 {
-		d, _ := findDevice(cu.CUdevice(prop.Location.Id))
 		p := &physical{device: d, decompressible: prop.AllocFlags.Usage&cu.CU_MEM_CREATE_USAGE_HW_DECOMPRESS != 0}
 		keep(handle.Allocation, *h, p).references.Add(1)
 	}

@@ -47,7 +47,7 @@ func Environment(flags []install.Setting) ([]install.Setting, config.Config, err
 	if err != nil {
 		return nil, c, err
 	}
-	settings = append(settings, flags...)
+	settings = append(append(settings, flags...), newShareKey(flags, &c, false)...)
 	if c.Stats != "" && !filepath.IsAbs(c.Stats) { // the program may change directory
 		dir, err := os.Getwd()
 		if err != nil {
@@ -95,6 +95,11 @@ func Run(flags []install.Setting, argv []string) error {
 		}
 		fmt.Fprintf(os.Stderr, "rcuda: no server named; started a private one on %s\n", addr)
 		settings = append(settings, install.Setting{Name: config.EnvServer, Value: addr})
+		c.Servers = []string{addr}
+	}
+	settings = append(settings, newShareKey(nil, &c, true)...)
+	if err := holdShare(c); err != nil {
+		return err
 	}
 	for _, s := range settings {
 		if err := os.Setenv(s.Name, s.Value); err != nil {

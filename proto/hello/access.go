@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"rcuda/proto/credential"
+	"rcuda/proto/share"
 	"rcuda/proto/transport"
 )
 
@@ -17,6 +18,7 @@ import (
 type Access struct {
 	Credential *credential.Credential // with one, every connection is TLS, whatever Insecure says
 	Insecure   bool                   // plain connections beyond loopback are acceptable
+	Share      share.Claim            // what a session asks for
 }
 
 // Connect returns a connection to HOST:PORT on which a request may be sent. An error is one line that names addr.

@@ -23,7 +23,7 @@ type Opening struct {
 
 // Dial connects for a new session of this process on the server at HOST:PORT. An error is one line that names addr.
 func (a Access) Dial(addr string, request Request) (*Opening, error) {
-	request.PID = os.Getpid()
+	request.PID, request.Share = os.Getpid(), a.Share
 	if len(os.Args) > 0 {
 		request.Program = Printable(filepath.Base(os.Args[0]))
 	}
@@ -31,7 +31,15 @@ func (a Access) Dial(addr string, request Request) (*Opening, error) {
 }
 
 // Open starts a session and waits for its welcome.
-func (a Access) Open(addr string) (transport.Conn, Welcome, error) { return finish(a.Dial(addr, Request{})) }
+func (a Access) Open(addr string) (transport.Conn, Welcome, error) {
+	return finish(a.Dial(addr, Request{}))
+}
+
+// Hold reserves the share on a server for as long as the connection is open.
+func (a Access) Hold(addr string) (transport.Conn, error) {
+	conn, _, err := finish(a.Dial(addr, Request{Hold: true}))
+	return conn, err
+}
 
 // Attach opens a further connection to the worker of a session.
 func (a Access) Attach(addr string, session Welcome) (transport.Conn, error) {

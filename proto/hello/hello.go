@@ -14,6 +14,8 @@ import (
 	"io"
 	"strings"
 	"unicode"
+
+	"rcuda/proto/share"
 )
 
 const (
@@ -35,6 +37,8 @@ type Request struct {
 	Secret  string `json:"secret,omitempty"`
 
 	Resume *Resumption `json:"resume,omitempty"`
+	Share  share.Claim `json:"share,omitzero"`
+	Hold   bool        `json:"hold,omitempty"` // keep the share while this connection is open, in place of a session
 }
 
 // Welcome accepts a request.

@@ -8,6 +8,7 @@ import "rcuda/proto/transport"
 type Description struct {
 	DriverVersion int32
 	Devices       []Device
+	Limited       bool        // the session has a share, or its tenant has limits
 	Images        []HeldImage // that the server holds for this tenant
 }
 

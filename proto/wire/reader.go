@@ -44,6 +44,15 @@ func (r *Reader) Header() (Header, error) {
 	}
 }
 
+// Drained reports whether Header may have to wait for the connection.
+func (r *Reader) Drained() bool {
+	if r.buf.Buffered() < HeaderSize {
+		return true
+	}
+	b, _ := r.buf.Peek(1) // it is buffered, so this cannot fail
+	return Kind(b[0]) == Receipt
+}
+
 // Next returns the next n bytes, which are valid until the next read.
 func (r *Reader) Next(n uint32) ([]byte, error) {
 	if n > readBuffer {

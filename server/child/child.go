@@ -18,6 +18,7 @@ import (
 	"rcuda/server/handoff"
 	"rcuda/server/modules"
 	"rcuda/server/native"
+	"rcuda/server/shares/tally"
 	"rcuda/server/worker"
 	"rcuda/softgpu/cabi"
 )
@@ -93,6 +94,10 @@ func Serve(supervisor *handoff.Supervisor, library string, rdma fabric.Setting, 
 	if err != nil {
 		return fmt.Errorf("receiving the session's connection: %w", err)
 	}
-	err = worker.Serve(worker.Config{Driver: driver, Libraries: mathLibraries(library), Conn: streams.first, Attached: streams.attached, ListenRDMA: rdma.Listener(), Modules: modules.NewClient(supervisor.Modules), Log: log})
+	share, err := tally.NewClient(supervisor.Tally)
+	if err != nil {
+		return err
+	}
+	err = worker.Serve(worker.Config{Driver: driver, Libraries: mathLibraries(library), Conn: streams.first, Attached: streams.attached, ListenRDMA: rdma.Listener(), Modules: modules.NewClient(supervisor.Modules), Share: share, Log: log})
 	return streams.conclude(err, log)
 }

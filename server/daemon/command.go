@@ -28,6 +28,7 @@ type options struct {
 	moduleCache    string
 	libraryPath    []string
 	soft           softOptions
+	shares         shareOptions
 	security       securityOptions
 	checkOnly      bool
 	limits         server.Limits
@@ -58,6 +59,7 @@ sessions have finished, and SIGINT or a second SIGTERM stops it at once.`,
 	f.StringArrayVar(&o.libraryPath, "library-path", nil, "look for NVIDIA's math libraries in `DIR` first; may be repeated")
 	o.soft.register(cmd)
 	o.registerTimes(cmd)
+	o.shares.register(cmd)
 	o.security.register(cmd)
 	f.IntVar(&o.limits.Sessions, "max-sessions", o.limits.Sessions, "refuse sessions beyond `N` at once")
 	f.StringVar(&o.moduleCache, "module-cache", "1GiB", "keep up to `SIZE` of the modules that clients have sent; 0 keeps none")
@@ -100,6 +102,10 @@ func (o *options) serve() error {
 	if err := exportLibraryPath(o.libraryPath); err != nil {
 		return err
 	}
+	policy, notice, err := o.shares.policy()
+	if err != nil {
+		return err
+	}
 	if err := o.soft.export(); err != nil {
 		return err
 	}
@@ -124,6 +130,12 @@ func (o *options) serve() error {
 	if err := o.exportPolicy(library); err != nil {
 		return err
 	}
+	if err := checkDefault(policy.Default, driver.Shared); err != nil {
+		return err
+	}
+	if notice != "" {
+		log.Warn("the default share: " + notice)
+	}
 
 	signal.Ignore(syscall.SIGPIPE) // losing the log's reader must not end the sessions
 	ctx, drain, stop := o.signals()
@@ -141,7 +153,7 @@ func (o *options) serve() error {
 	o.security.announce(log, listener.Addr())
 	o.announceRDMA(log, listener.Addr())
 	fmt.Println("listening on", listener.Addr())
-	server.Serve(ctx, listener, server.Config{Worker: o.workers(library), Driver: driver, Version: install.Version(), Limits: o.limits, Log: log, Drain: drain, Keys: o.security.keys})
+	server.Serve(ctx, listener, server.Config{Worker: o.workers(library), Driver: driver, Version: install.Version(), Limits: o.limits, Shares: policy, Log: log, Drain: drain, Keys: o.security.keys})
 	log.Info("stopped")
 	return nil
 }

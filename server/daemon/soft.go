@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"rcuda/proto/share"
 	"rcuda/softgpu/driver"
 )
 
@@ -50,24 +51,4 @@ func parseArch(text string) string {
 	return archSyntax.ReplaceAllString(strings.ToLower(strings.TrimSpace(text)), "sm_${1}${2}")
 }
 
-var sizeSyntax = regexp.MustCompile(`^(\d+(?:\.\d+)?) *(?:([kmgt])(ib?|b)?|b)?$`)
-
-// parseSize reads a number of bytes. KB, MB, GB and TB are powers of 1000; the other units, of 1024.
-func parseSize(text string) (bytes uint64, ok bool) {
-	parts := sizeSyntax.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
-	if parts == nil {
-		return 0, false
-	}
-	size, _ := strconv.ParseFloat(parts[1], 64)
-	base := 1024.0
-	if parts[3] == "b" {
-		base = 1000
-	}
-	for range strings.Index(" kmgt", parts[2]) {
-		size *= base
-	}
-	if size >= 1<<63 {
-		return 0, false
-	}
-	return uint64(size), true
-}
+var parseSize = share.ParseSize

@@ -88,6 +88,7 @@ func (m Machine) auto() (string, server.Driver, error) {
 	}
 	devices := m.discover(report.Cards)
 	driver.Cards = func() []*control.Card { return cards(report, devices) }
+	driver.Shared = sharedCards(report, devices)
 	return install.DriverName, driver, nil
 }
 
@@ -115,7 +116,10 @@ func (m Machine) discover(served []handoff.Card) map[string]nvml.Device {
 }
 
 func describe(name string, report handoff.Report) server.Driver {
-	return server.Driver{Description: name, CUDAVersion: report.CUDAVersion, Cards: func() []*control.Card { return cards(report, nil) }}
+	return server.Driver{
+		Description: name, CUDAVersion: report.CUDAVersion,
+		Cards: func() []*control.Card { return cards(report, nil) }, Shared: sharedCards(report, nil),
+	}
 }
 
 func cards(report handoff.Report, devices map[string]nvml.Device) (list []*control.Card) {

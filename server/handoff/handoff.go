@@ -1,6 +1,7 @@
 // Package handoff is the private channel between the supervisor and a worker process.
 // The worker sends one report when it has loaded the driver. The supervisor then sends the
-// descriptors of the session's connections, first the one that opened it. A second socket is for the module cache.
+// descriptors of the session's connections, first the one that opened it. A second socket is for the module cache,
+// and a third for package tally.
 package handoff
 
 import (
@@ -23,6 +24,7 @@ import (
 const (
 	workerDescriptor  = 3
 	modulesDescriptor = 4
+	tallyDescriptor   = 5
 	maxReport         = 128 << 10
 	maxTraffic        = 64 << 10 // holds the two records that the supervisor may have read ahead
 	passLimit         = 5 * time.Second
@@ -45,7 +47,7 @@ type Card struct {
 
 // Worker is the supervisor's hold on a worker process.
 type Worker struct {
-	Modules net.Conn
+	Modules, Tally net.Conn
 
 	cmd     *exec.Cmd
 	channel *net.UnixConn
@@ -66,11 +68,18 @@ func Start(cmd *exec.Cmd) (*Worker, error) {
 		return nil, err
 	}
 	defer theirModules.Close()
+	tally, theirTally, err := pair(unix.SOCK_SEQPACKET)
+	if err != nil {
+		channel.Close()
+		modules.Close()
+		return nil, err
+	}
+	defer theirTally.Close()
 	lent := cmd.ExtraFiles // which leave room for ours
-	cmd.ExtraFiles = []*os.File{theirChannel, theirModules}
+	cmd.ExtraFiles = []*os.File{theirChannel, theirModules, theirTally}
 	cmd.ExtraFiles = append(cmd.ExtraFiles, lent[min(len(cmd.ExtraFiles), len(lent)):]...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	w := &Worker{Modules: modules, cmd: cmd, channel: channel, exited: make(chan struct{})}
+	w := &Worker{Modules: modules, Tally: tally, cmd: cmd, channel: channel, exited: make(chan struct{})}
 	started := make(chan error)
 	go func() {
 		// The death signal follows the thread that forked, so that thread is kept until the worker ends.
@@ -135,6 +144,7 @@ func (w *Worker) Stop() {
 func (w *Worker) close() {
 	w.channel.Close()
 	w.Modules.Close()
+	w.Tally.Close()
 }
 
 // Await returns the worker's report, and its Error as an error.
@@ -188,8 +198,8 @@ func (w *Worker) Pass(conn Connection) error {
 
 // Supervisor is a worker's end of the channel.
 type Supervisor struct {
-	Modules net.Conn
-	channel *net.UnixConn
+	Modules, Tally net.Conn
+	channel        *net.UnixConn
 }
 
 // Inherit returns the channel that Start gave this process.
@@ -202,7 +212,11 @@ func Inherit() (*Supervisor, error) {
 		return nil, err
 	}
 	modules, err := open(modulesDescriptor)
-	return &Supervisor{modules, channel}, err
+	if err != nil {
+		return nil, err
+	}
+	tally, err := open(tallyDescriptor)
+	return &Supervisor{modules, tally, channel}, err
 }
 
 // Send delivers the worker's one report.

@@ -142,7 +142,7 @@ func (b *Book) plan(who tenant.Identity, key shareKey) ([]share.Part, error) {
 
 // A program that has just ended may not have been noticed yet, and its worker may take seconds to let go of a card.
 const (
-	noticeTime = 200 * time.Millisecond
+	noticeTime = 400 * time.Millisecond
 	leaveTime  = 5 * time.Second
 )
 

@@ -52,6 +52,9 @@ func (x *executor) describe(a *calls.RcDescribeArgs) cu.CUresult {
 		x.tell("the server cannot use its GPUs: %v", err)
 		return cu.CUDA_ERROR_NO_DEVICE
 	}
+	if !x.fitToShare(&description) {
+		return cu.CUDA_ERROR_NO_DEVICE
+	}
 	description.Images = x.Modules.List()
 	return x.answer(description, 0)
 }

@@ -28,6 +28,8 @@ type executor struct {
 	registers native.Registers
 
 	config cu.CUlaunchConfig // of a Launch frame
+	lane   *lane             // that last had work
+	batch  *batch            // that is open
 
 	// The call in progress.
 	header  wire.Header
@@ -36,6 +38,7 @@ type executor struct {
 	used    []handle.ID // the handles among its arguments
 	given   []*object   // and their objects
 	state   any         // set by a service, for the handle that it creates
+	pending *charge     // for that handle to keep
 	turn    uint64      // see relay
 }
 
@@ -54,6 +57,9 @@ func (s *session) newExecutor() *executor {
 // serveQueue runs calls until another executor takes over the queue or the session ends.
 func (x *executor) serveQueue() error {
 	for {
+		if x.batch != nil && x.reader.Drained() {
+			x.endBatch()
+		}
 		h, err := x.reader.Header()
 		if err != nil {
 			return err
@@ -109,7 +115,7 @@ func (x *executor) serve(call *codec.Call, body []byte) error {
 	}
 	made := result == 0
 	if made {
-		result = x.invoke(call, args)
+		result = x.invokeInShare(call, args)
 	}
 	if x.bulk > 0 {
 		if err := x.reader.Skip(x.bulk); err != nil {

@@ -42,6 +42,10 @@ func (x *executor) launchKernel(function *object, config *cu.CUlaunchConfig, pac
 	if result != 0 {
 		return result
 	}
+	if !function.launched.Load() { // when the driver takes memory for the kernel's stacks and heap
+		function.launched.Store(true)
+		return x.measure(func() cu.CUresult { return x.CuLaunchKernelEx(config, cu.CUfunction(function.real), params, nil) }, nil)
+	}
 	return x.CuLaunchKernelEx(config, cu.CUfunction(function.real), params, nil)
 }
 
@@ -61,6 +65,7 @@ func (x *executor) serveLaunch(body []byte) error {
 		c.GridDimX, c.GridDimY, c.GridDimZ = head.Grid[0], head.Grid[1], head.Grid[2]
 		c.BlockDimX, c.BlockDimY, c.BlockDimZ = head.Block[0], head.Block[1], head.Block[2]
 		c.SharedMemBytes, c.HStream = head.Shared, cu.CUstream(stream)
+		x.admit(x.argument(handle.Stream))
 		result = x.launchKernel(x.given[0], c, unsafe.SliceData(params), uint32(len(params)))
 	}
 	x.noteLate(calls.RcLaunch, x.contextID, result)

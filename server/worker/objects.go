@@ -15,7 +15,10 @@ type object struct {
 	real  uint64 // the driver's handle
 	state any    // what the service that made it keeps with it
 
-	layout atomic.Pointer[wire.Function] // a function's parameters, once it has been launched
+	layout   atomic.Pointer[wire.Function] // a function's parameters, once it has been launched
+	launched atomic.Bool
+	context  *object                // that was current when the client made it
+	stream   atomic.Pointer[object] // that a library's handle has been given
 }
 
 type realKey struct {
@@ -60,13 +63,15 @@ func (x *executor) applyEffects() cu.CUresult {
 	defer t.mu.Unlock()
 	for _, id := range x.decoder.Gone {
 		for _, o := range t.Remove(id) {
+			x.objectGone(o)
 			if key := (realKey{o.id.Kind(), o.real}); t.byReal[key] == o {
 				delete(t.byReal, key)
 			}
 		}
 	}
 	for _, c := range x.decoder.Created {
-		if !t.add(&object{id: c.ID, real: *c.Slot, state: x.state}, x.owner(c.ID.Kind())) {
+		o := &object{id: c.ID, real: *c.Slot, state: x.state, context: x.context}
+		if x.objectMade(o); !t.add(o, x.owner(c.ID.Kind())) {
 			return cu.CUDA_ERROR_INVALID_VALUE
 		}
 	}

@@ -28,6 +28,7 @@ type staging struct {
 	current  *block
 	spare    []*block
 	blocks   int
+	charged  uint64   // as page-locked memory, for the blocks beyond the usual
 	pinned   [][]byte // every block
 	inFlight []piece  // to be reused when their events have happened
 	lent     []lentPiece
@@ -85,7 +86,9 @@ func (s *staging) findSpare(x *executor) cu.CUresult {
 		switch stuck := len(s.inFlight) == 0 || time.Since(start) > patience; {
 		case len(s.spare) > 0:
 			return 0
-		case s.blocks < usualBlocks || stuck && s.blocks < maxBlocks:
+		case s.blocks < usualBlocks:
+			return s.grow(x)
+		case stuck && s.blocks < maxBlocks && s.charge(x):
 			return s.grow(x)
 		case len(s.inFlight) == 0:
 			return cu.CUDA_ERROR_OUT_OF_MEMORY

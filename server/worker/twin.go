@@ -42,6 +42,7 @@ type twin struct {
 	address    cu.CUdeviceptr
 	shadow     []byte
 	pages      []byte // the mapping of a twin in host memory; nil for one on a device
+	pinned     uint64 // bytes that have been charged as page-locked
 	lent, view bool
 }
 
@@ -133,6 +134,7 @@ func (x *executor) openTwin(a *calls.RcOpenTwinArgs) cu.CUresult {
 		result = cmp.Or(x.CuMemsetD8Async(a.Address, 0, a.Size, context.aside.stream), x.CuStreamSynchronize(context.aside.stream))
 	}
 	if result != 0 {
+		x.giveBack(onHost, w.pinned)
 		unmapPages(w.shadow)
 		unmapPages(w.pages)
 		return result
@@ -160,6 +162,10 @@ func (t *twins) add(tag uint32, w *twin) bool {
 func (x *executor) pin(w *twin, mapAt func(start, size uint64) []byte) cu.CUresult {
 	page := uint64(unix.Getpagesize())
 	start, end := uint64(w.address)&^(page-1), (uint64(w.address)+uint64(len(w.shadow))+page-1)&^(page-1)
+	if result := x.take(onHost, end-start); result != 0 {
+		return result
+	}
+	w.pinned = end - start
 	if w.pages = mapAt(start, end-start); w.pages == nil || abi.Addr(&w.pages[0]) != uintptr(start) {
 		return cu.CUDA_ERROR_ALREADY_MAPPED
 	}
@@ -210,6 +216,7 @@ func (x *executor) freeTwin(w *twin) (result cu.CUresult) {
 	}
 	unmapPages(w.pages)
 	unmapPages(w.shadow)
+	x.giveBack(onHost, w.pinned)
 	return result
 }
 

@@ -23,6 +23,7 @@ import (
 	"rcuda/proto/wire"
 	"rcuda/server/modules"
 	"rcuda/server/native"
+	"rcuda/server/shares/tally"
 )
 
 // Config is what a session needs.
@@ -31,6 +32,7 @@ type Config struct {
 	Conn     transport.Conn
 	Attached <-chan transport.Conn // further connections of the same client
 	Modules  *modules.Client       // may be nil
+	Share    *tally.Client         // with nil, the session has all that the driver gives
 	Log      *zap.Logger
 	// ListenRDMA offers RDMA to a session that arrived at an address. It is nil if RDMA is turned off.
 	ListenRDMA func(arrivedAt netip.Addr) (*transport.RDMAListener, error)
@@ -66,6 +68,8 @@ type session struct {
 	variables sync.Map   // by address
 	libraries libraries
 	output    *output
+	ledger    *ledger // both nil without a Share
+	pacer     *pacer
 
 	sending sync.Mutex
 	out     transport.Conn // Conn, until the session moves to RDMA
@@ -87,6 +91,10 @@ func Serve(config Config) error {
 		if s.output, err = captureOutput(); err != nil {
 			return fmt.Errorf("capturing the driver's output: %w", err)
 		}
+	}
+	if s.Share != nil {
+		s.ledger, s.pacer = newLedger(s.Share.Grant), newPacer(s.Share.Grant)
+		defer s.Share.Tell(tally.Message{Op: tally.Leave})
 	}
 	s.twins.applied = sync.NewCond(&s.twins.mu)
 	s.startRelay()

@@ -24,10 +24,17 @@ type device struct {
 	graphPool         pool
 }
 
-func (d *Driver) newDevice(ordinal int, card *profile, memory uint64, seed string) *device {
+func cardUUID(number int, seed string) (uuid cu.CUuuid) {
+	id := sha256.Sum256(fmt.Append(nil, number, " ", seed))
+	copy(uuid.Bytes[:], id[:])
+	return uuid
+}
+
+// newDevice makes the card of that number in the machine.
+func (d *Driver) newDevice(ordinal, number int, card *profile, memory uint64, seed string) *device {
 	dev := &device{profile: card, ordinal: cu.CUdevice(ordinal), attributes: commonAttributes, total: memory}
-	id, machine := sha256.Sum256(fmt.Append(nil, ordinal, " ", seed)), sha256.Sum256([]byte(seed))
-	copy(dev.uuid.Bytes[:], id[:])
+	machine := sha256.Sum256([]byte(seed))
+	dev.uuid = cardUUID(number, seed)
 	for attribute, value := range map[cu.CUdevice_attribute]int{
 		cu.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:             card.arch / 10,
 		cu.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:             card.arch % 10,
@@ -37,8 +44,8 @@ func (d *Driver) newDevice(ordinal int, card *profile, memory uint64, seed strin
 		cu.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:    card.sharedOptIn(),
 		cu.CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK:     card.sharedReserved,
 		cu.CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID:                        int(machine[0])<<8 | int(machine[1]),
-		cu.CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:                           ordinal + 1,
-		cu.CU_DEVICE_ATTRIBUTE_MULTI_GPU_BOARD_GROUP_ID:             ordinal,
+		cu.CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:                           number + 1,
+		cu.CU_DEVICE_ATTRIBUTE_MULTI_GPU_BOARD_GROUP_ID:             number,
 	} {
 		dev.attributes[attribute] = int32(value)
 	}

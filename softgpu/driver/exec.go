@@ -145,11 +145,15 @@ func (t *Thread) CuGraphExecDestroy(h cu.CUgraphExec) cu.CUresult {
 	})
 }
 
-// CuGraphUpload has nothing to move.
+// CuGraphUpload has nothing to move, but reserves the memory of the graph's allocations.
 func (t *Thread) CuGraphUpload(h cu.CUgraphExec, stream cu.CUstream) cu.CUresult {
 	return t.call(func() {
-		t.d.exec(h)
+		x := t.d.exec(h)
 		t.target(stream).uncaptured()
+		if x.steps == nil {
+			x.steps = x.sequence()
+		}
+		x.steps.reservePeak()
 	})
 }
 

@@ -85,28 +85,41 @@ func (n freeNode) submitTo(s *stream) {
 // With autoFree it returns the frees that must come first.
 func (q sequence) reserveMemory(autoFree bool) (frees sequence) {
 	live := map[*graphMemory]bool{}
-	change, peak := map[*device]int64{}, map[*device]int64{}
 	for _, step := range q {
 		switch n := step.(type) {
 		case allocNode:
 			if n.live {
 				valid(autoFree)
 				frees = append(frees, freeNode(n))
-			} else {
-				change[n.dev] += int64(n.bulk())
 			}
-			live[n.graphMemory], peak[n.dev] = true, max(peak[n.dev], change[n.dev])
+			live[n.graphMemory] = true
 		case freeNode:
 			is, seen := live[n.graphMemory]
 			valid(is || !seen && n.live)
 			live[n.graphMemory] = false
+		}
+	}
+	q.reservePeak()
+	return frees
+}
+
+// reservePeak makes room for the most that the sequence has allocated at once.
+func (q sequence) reservePeak() {
+	change, peak := map[*device]int64{}, map[*device]int64{}
+	for _, step := range q {
+		switch n := step.(type) {
+		case allocNode:
+			if !n.live {
+				change[n.dev] += int64(n.bulk())
+			}
+			peak[n.dev] = max(peak[n.dev], change[n.dev])
+		case freeNode:
 			change[n.dev] -= int64(n.bulk())
 		}
 	}
 	for dev, bytes := range peak {
 		dev.graphPool.reserve(uint64(bytes))
 	}
-	return frees
 }
 
 func (t *Thread) CuGraphMemAllocNodeGetParams(h cu.CUgraphNode, p *cu.CUDA_MEM_ALLOC_NODE_PARAMS) cu.CUresult {

@@ -48,8 +48,8 @@ func (t *Thread) CuInit(flags uint32) cu.CUresult {
 		// A server's workers share their parent, so they agree on the cards and differ from another server's.
 		hostname, _ := os.Hostname()
 		seed := cmp.Or(d.host.Getenv(EnvSeed), fmt.Sprint(hostname, " ", os.Getppid()))
-		for ordinal := range int(count) {
-			d.devices = append(d.devices, d.newDevice(ordinal, card, memory, seed))
+		for ordinal, number := range visible(d.host.Getenv(envVisible), int(count), seed) {
+			d.devices = append(d.devices, d.newDevice(ordinal, number, card, memory, seed))
 		}
 	})
 }

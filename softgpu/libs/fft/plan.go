@@ -36,6 +36,7 @@ type plan struct {
 	*transform      // nil until it is made
 	manual     bool // the program provides the work area
 	workArea   uintptr
+	ownArea    cu.CUdeviceptr // unused, but it takes the device's memory as NVIDIA's does
 }
 
 func find(h Plan) *plan { return kit.Find[plan](h, kit.BadHandle) }
@@ -50,7 +51,18 @@ func made(h Plan) *plan {
 func Create(_ kit.Call, h *Plan) { kit.Create(h, &plan{}) }
 
 //softgpu:serves cufftDestroy
-func Destroy(_ kit.Call, h Plan) { kit.Destroy[plan](h, kit.BadHandle) }
+func Destroy(c kit.Call, h Plan) {
+	var current cu.CUcontext
+	if p := find(h); p.ownArea != 0 && c.Thread.CuCtxGetCurrent(&current) == cu.CUDA_SUCCESS && current == p.Context {
+		c.Thread.CuMemFree_v2(p.ownArea) // otherwise it ends with its context
+	}
+	kit.Destroy[plan](h, kit.BadHandle)
+}
+
+func (t *transform) allocateArea(c kit.Call) (area cu.CUdeviceptr) {
+	kit.Require(c.Thread.CuMemAlloc_v2(&area, uint64(t.workSize())) != cu.CUDA_ERROR_OUT_OF_MEMORY, cufft.CUFFT_ALLOC_FAILED)
+	return area
+}
 
 //softgpu:serves cufftSetStream
 func SetStream(_ kit.Call, h Plan, stream cu.CUstream) { find(h).Stream = stream }
@@ -119,13 +131,15 @@ func (t *transform) measure(h Plan, size *uint64) {
 }
 
 func (t *transform) create(c kit.Call, h *Plan) {
-	kit.Create(h, &plan{Queue: kit.Queue{Context: c.Context()}, transform: t})
+	kit.Create(h, &plan{Queue: kit.Queue{Context: c.Context()}, transform: t, ownArea: t.allocateArea(c)})
 }
 
 func (t *transform) install(c kit.Call, h Plan, size *uint64) {
 	p, ctx := find(h), c.Context()
 	kit.Require(p.transform == nil, kit.BadHandle)
-	t.estimate(size)
+	if t.estimate(size); !p.manual {
+		p.ownArea = t.allocateArea(c)
+	}
 	p.Context, p.transform = ctx, t
 }
 
