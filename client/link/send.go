@@ -123,7 +123,7 @@ func (l *Link) flush(bulk []byte) error {
 	l.vector = [2][]byte{l.batch, bulk}
 	var err error
 	if stream, ok := l.conn.(*resume.Conn); ok && l.lend {
-		_, err = stream.Lend(l.vector[:]...)
+		err = stream.Lend(l.vector[:]...)
 	} else {
 		err = l.conn.Send(l.vector[:]...)
 	}

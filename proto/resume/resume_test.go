@@ -107,11 +107,14 @@ func transfer(t *testing.T, from *Conn, to func() transport.Conn, data []byte) {
 		for rest := data; len(rest) > 0; {
 			piece := bytes.Clone(rest[:min(len(rest), 1+random.IntN(1<<random.IntN(24)))])
 			head, err := min(len(piece), 16), error(nil)
-			if random.IntN(2) == 0 {
+			switch loan(random.IntN(3)) {
+			case none:
 				err = from.Send(piece[:head], piece[head:])
-			} else {
-				_, err = from.Lend(piece[:head], piece[head:])
+			case untilReclaimed:
+				err = from.Lend(piece[:head], piece[head:])
 				from.Reclaim()
+			case untilAcknowledged:
+				_, err = from.Pledge(&[2][]byte{rest[:head], rest[head:len(piece)]})
 			}
 			if err != nil {
 				t.Error(err)

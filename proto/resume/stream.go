@@ -19,7 +19,7 @@ const (
 	// A longer Send goes in steps, each of which waits for room in the window.
 	stepBytes   = 4 << 20
 	replayBytes = 256 << 10
-	// MinLent is the shortest buffer that Lend does not copy.
+	// MinLent is the shortest buffer that Lend and Pledge do not copy.
 	MinLent = 64 << 10
 )
 
@@ -121,13 +121,25 @@ func (c *Conn) read(p []byte) (int, error) {
 	return 0, c.s.err
 }
 
-// Send implements transport.Conn.
-func (c *Conn) Send(bufs ...[]byte) error { return c.send(bufs, false) }
+// A loan says what a sender promises of its last buffer, which then need not be copied.
+type loan uint8
 
-// Lend is Send, but does not copy the last of bufs. That must stay as it is until Reclaim, or until Acknowledged has
-// reached end.
-func (c *Conn) Lend(bufs ...[]byte) (end uint64, err error) {
-	err = c.send(bufs, true)
+const (
+	none loan = iota
+	untilReclaimed
+	untilAcknowledged
+)
+
+// Send implements transport.Conn.
+func (c *Conn) Send(bufs ...[]byte) error { return c.send(bufs, none) }
+
+// Lend is Send, but the last of bufs must stay as it is until Reclaim.
+func (c *Conn) Lend(bufs ...[]byte) error { return c.send(bufs, untilReclaimed) }
+
+// Pledge is Send for a head and an accessible body, which not even the kernel need copy. The body must stay as it is until
+// Acknowledged has reached end. After Reclaim it may be unmapped.
+func (c *Conn) Pledge(bufs *[2][]byte) (end uint64, err error) {
+	err = c.send(bufs[:], untilAcknowledged)
 	return c.end, err // only the sender changes it
 }
 
@@ -165,7 +177,7 @@ func (c *Conn) Reclaim() {
 }
 
 // send writes first and copies afterwards, so that the peer is already at work and the carrier has vouched for the memory.
-func (c *Conn) send(bufs [][]byte, lend bool) error {
+func (c *Conn) send(bufs [][]byte, last loan) error {
 	s := c.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -191,12 +203,17 @@ func (c *Conn) send(bufs [][]byte, lend bool) error {
 		}
 		c.sending, c.offered = true, max(c.offered, start+to)
 		s.mu.Unlock()
-		err := carrier.Send(part...)
+		var err error
+		if last == untilAcknowledged && len(part) == 2 {
+			err = transport.SendInPlace(carrier, part[0], part[1])
+		} else {
+			err = carrier.Send(part...)
+		}
 		s.mu.Lock()
 		c.sending = false
 		s.changed.Broadcast()
 		if err == nil {
-			c.keepAll(part, lend && to == size)
+			c.keepAll(part, last != none && to == size)
 		} else if fault, ok := errors.AsType[*transport.FaultError](err); ok {
 			c.keepAll(cut(nil, part, 0, uint64(fault.Sent)), false)
 			c.offered = max(c.end, c.acked)

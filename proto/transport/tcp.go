@@ -20,8 +20,9 @@ type tcp struct {
 
 	policy pollPolicy // the reader's
 
-	iov [64]unix.Iovec // the sender's
-	msg unix.Msghdr
+	iov     [64]unix.Iovec // the sender's
+	msg     unix.Msghdr
+	splicer splicer
 }
 
 func (c *tcp) Name() string { return c.name }
@@ -169,5 +170,6 @@ func (c *tcp) Close() error {
 	_ = unix.Shutdown(c.fd, unix.SHUT_RDWR)
 	c.inUse.Lock()
 	defer c.inUse.Unlock()
+	c.splicer.close()
 	return unix.Close(c.fd)
 }

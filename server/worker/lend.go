@@ -8,7 +8,7 @@ import (
 )
 
 // A stream that can resume needs its bytes until the client has acknowledged them. Holding a download's pieces that long
-// is cheaper than copying them.
+// is cheaper than copying them, and lets the kernel send them in place.
 
 type lentPiece struct {
 	piece
@@ -40,7 +40,7 @@ func (s *session) lend(h wire.Header, p piece) lentPiece {
 	h.Size = uint32(len(p.data))
 	s.frame = h.Append(s.frame)
 	s.vector = [2][]byte{s.frame, p.data}
-	end, err := stream.Lend(s.vector[:]...)
+	end, err := stream.Pledge(&s.vector)
 	if err != nil {
 		s.end(err)
 	}
