@@ -300,6 +300,9 @@ func TestServerThatCannotStartSaysWhy(t *testing.T) {
 		{"--soft-gpus", "-1", "--soft-gpus"},
 		{"--soft-arch", "pentium", "--soft-arch"},
 		{"--max-sessions", "0", "--max-sessions"},
+		{"--grace", "10ms", "want 0, or a time from 1s"},
+		{"--grace", "30", "--grace"},
+		{"--drain", "-1s", "--drain"},
 	} {
 		r := harness.Exec(t, harness.Command{Args: []string{harness.Bin(t, "rcuda-server"), "--listen", "127.0.0.1:0", "--driver", "soft", c[0], c[1]}})
 		if r.Status != 1 || r.Stdout != "" || !strings.Contains(r.Stderr, c[2]) {

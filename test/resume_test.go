@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -60,10 +61,24 @@ func awaitNoWorkers(t *testing.T, server *harness.Server) {
 	awaitCondition(t, "the workers to end", func() bool { return len(server.Children()) == 0 })
 }
 
+func startPlain(t *testing.T) *harness.Server { return harness.StartServer(t) }
+
+func startWithKeys(t *testing.T) *harness.Server {
+	keys, file := newKeys(t), filepath.Join(t.TempDir(), "token")
+	if err := os.WriteFile(file, []byte(keys.do(t, "token", "issue", "alice").OK(t).Stdout), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	server := harness.StartServer(t, "--keys", string(keys))
+	server.Flags = []string{"--token-file", file}
+	return server
+}
+
 // Every connection is cut: the first handshake, the queue, the second connection, the lifeline, and resumptions themselves.
 func TestCuts(t *testing.T) {
-	for name, start := range map[string]func(testing.TB, ...string) *harness.Server{"plain": harness.StartServer} {
+	t.Parallel()
+	for name, start := range map[string]func(*testing.T) *harness.Server{"plain": startPlain, "TLS": startWithKeys} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			server := start(t)
 			far, relay := behind(t, server, cutter.Random(7, 16<<20, cutter.Reset, cutter.Close, cutter.ClientOnly))
 			program, finish := startRounds(t, far, "6000000")
@@ -71,7 +86,7 @@ func TestCuts(t *testing.T) {
 			for relay.Cuts.Load() < int64(scaled(1000)) && !processEnded(program.Pid()) {
 				// Connections that are nearly idle, or have drawn a long life, would never reach their offsets.
 				before := relay.Cuts.Load()
-				if time.Sleep(50 * time.Millisecond); relay.Cuts.Load() == before {
+				if time.Sleep(150 * time.Millisecond); relay.Cuts.Load() == before {
 					relay.Cut(cutter.Reset)
 				}
 			}
@@ -180,6 +195,18 @@ func TestFaultingKernelSparesOtherSessions(t *testing.T) {
 	finish()
 	wantSilentSuccess(t, bystander.Wait(t))
 	wantRecovery(t, server)
+}
+
+// A stopped worker reads nothing from its supervisor, so only the kernel can end it.
+func TestStoppedWorkerDiesWithItsSupervisor(t *testing.T) {
+	server := harness.StartServer(t)
+	startVictim(t, server, "idle")
+	worker := onlyWorker(t, server)
+	if err := syscall.Kill(worker, syscall.SIGSTOP); err != nil {
+		t.Fatal(err)
+	}
+	server.Signal(t, syscall.SIGKILL)
+	awaitCondition(t, "the worker to die", func() bool { return processEnded(worker) })
 }
 
 func TestDrain(t *testing.T) {

@@ -4,11 +4,9 @@ import (
 	"errors"
 	"io"
 	"os"
-	"syscall"
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/sys/unix"
 
 	"rcuda/proto/resume"
 	"rcuda/proto/transport"
@@ -27,8 +25,6 @@ func receiveStreams(supervisor *handoff.Supervisor, grace time.Duration, log *za
 	if err != nil {
 		return streams{}, err
 	}
-	// Dropping privileges has cleared this. If the supervisor has died meanwhile, its channel says so.
-	_ = unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(syscall.SIGKILL), 0, 0, 0)
 	if grace == 0 {
 		attached := make(chan transport.Conn)
 		go receiveFurther(supervisor, log, func(conn transport.Conn) { attached <- conn })
@@ -42,7 +38,7 @@ func receiveStreams(supervisor *handoff.Supervisor, grace time.Duration, log *za
 func receiveFurther(supervisor *handoff.Supervisor, log *zap.Logger, use func(transport.Conn)) {
 	for {
 		switch conn, err := supervisor.Next(); {
-		case errors.Is(err, io.EOF): // no worker outlives its supervisor
+		case errors.Is(err, io.EOF): // the supervisor has died, perhaps while no death signal was set
 			os.Exit(1)
 		case err != nil:
 			log.Warn("cannot attach a connection", zap.Error(err))
