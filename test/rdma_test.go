@@ -234,7 +234,7 @@ func TestOverRDMADemos(t *testing.T) {
 func TestOverRDMABenchmarkNamesIt(t *testing.T) {
 	server := rdmaServer(t, nil)
 	r := harness.Exec(t, harness.Command{Timeout: emulated, Args: []string{
-		harness.Bin(t, "rcuda-bench"), "micro", "--server", server.Addr, "--transport", "rdma", "--quick", "--samples", "1",
+		harness.Bin(t, "rcuda-bench"), "micro", "--server", server.Addr, "--insecure", "--transport", "rdma", "--quick", "--samples", "1",
 		"--only", "call", "--out", t.TempDir(),
 	}}).OK(t)
 	if !regexp.MustCompile(`Transport\W+rdma\n`).MatchString(r.Stdout) {

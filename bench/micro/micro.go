@@ -13,7 +13,9 @@ import (
 )
 
 // Names are those of the measurements, in the order in which they run.
-var Names = []string{"call", "launch", "step", "copy", "start", "clients", "idle"}
+var Names = []string{"call", "launch", "step", "copy", "start", "clients", "idle", "tls"}
+
+const nullDriver = "libnullcuda.so"
 
 // Options describes a run.
 type Options struct {
@@ -48,12 +50,13 @@ type Link struct {
 	Start         Start          `json:"start,omitzero"`
 	Clients       []Crowd        `json:"clients,omitempty"`
 	Idle          *Idle          `json:"idle,omitempty"`
+	Encryption    *Encryption    `json:"tls,omitempty"`
 }
 
 // Run measures. After a failure it still returns the results so far, if there are any.
 func Run(r *rig.Rig, o Options) (*Results, error) {
 	r.Progress.Step("reaching the server")
-	site, err := r.Open(cmp.Or(o.Driver, r.Library("libnullcuda.so")))
+	site, err := r.Open(cmp.Or(o.Driver, r.Library(nullDriver)))
 	if err != nil {
 		return nil, err
 	}
@@ -112,6 +115,7 @@ func (m *meter) run() (err error) {
 		{"start-up", m.wants("start"), m.start},
 		{"clients", m.wants("clients") && m.first, m.clients},
 		{"idle session", m.wants("idle") && m.first, m.idle},
+		{"TLS", m.wants("tls") && m.first && m.site.Own(), m.encryption},
 	} {
 		if part.wanted {
 			m.announce("%s", part.name)

@@ -29,7 +29,7 @@ func (r *Results) Present(d *report.Document) {
 		report.Fact{Name: "Baseline", Value: baseline})
 	first.summarise(d)
 	d.Targets = append(d.Targets, r.targets()...)
-	for _, s := range []report.Section{first.callSection(), r.copySection(), first.sessionSection(), r.linkSection()} {
+	for _, s := range []report.Section{first.callSection(), r.copySection(), first.sessionSection(), first.encryptionSection(), r.linkSection()} {
 		if s.Tables = slices.DeleteFunc(s.Tables, func(t report.Table) bool { return len(t.Rows) == 0 }); len(s.Tables) > 0 {
 			d.Sections = append(d.Sections, s)
 		}

@@ -53,7 +53,7 @@ func (r *Route) RemoteWith(flags ...string) (*Probe, error) {
 		return nil, err
 	}
 	file.Close()
-	argv := []string{r.rig.rcuda(), "run", "--server", r.server, "--stats", file.Name()}
+	argv := append([]string{r.rig.rcuda(), "run", "--server", r.server, "--stats", file.Name()}, r.access...)
 	if r.transport != "" {
 		argv = append(argv, "--transport", r.transport)
 	}

@@ -16,14 +16,16 @@ import (
 	"time"
 
 	"rcuda/bench/report"
+	"rcuda/client/config"
 	"rcuda/install"
 )
 
 // Options says where the far end is. What is not named runs on this machine.
 type Options struct {
 	Server    string
-	Peer      string // the bare socket's far end, beside Server
-	Transport string // for `rcuda run`
+	Peer      string   // the bare socket's far end, beside Server
+	Transport string   // for `rcuda run`
+	Access    []string // the flags with which rcuda reaches Server
 }
 
 // Rig owns the processes of one run, which one goroutine drives. They are killed if its context ends, or this program does.
@@ -91,6 +93,9 @@ func (r *Rig) start(c command) (*process, error) {
 	p := &process{ctx: r.ctx, cmd: exec.CommandContext(r.ctx, c.argv[0], c.argv[1:]...)}
 	env, _ := install.CleanEnviron()
 	p.cmd.Env = slices.DeleteFunc(env, func(v string) bool { return strings.HasPrefix(v, c.unset+"=") })
+	if r.Server == "" { // the user's token is not for the rig's own servers
+		p.cmd.Env = append(p.cmd.Env, config.EnvToken+"=", config.EnvTokenFile+"=")
+	}
 	p.cmd.Dir, p.cmd.Stderr, p.cmd.WaitDelay = c.dir, &p.log, 5*time.Second
 	// Outside the terminal's group, a child does not report an interrupt as a failure of its own.
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}

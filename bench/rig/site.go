@@ -2,11 +2,14 @@ package rig
 
 import (
 	"fmt"
+	"os"
 	"regexp"
 	"strings"
 	"time"
 
 	"rcuda/bench/relay"
+	"rcuda/proto/authority"
+	"rcuda/proto/credential"
 )
 
 // Site is the far end: a server, and a bare peer beside it.
@@ -17,13 +20,37 @@ type Site struct {
 }
 
 // Open returns the user's site, or else starts one on loopback with the given --driver.
-func (r *Rig) Open(driver string) (s *Site, err error) {
-	s = &Site{rig: r, direct: Route{rig: r, server: r.Server, peer: r.Peer, transport: r.Transport}}
+func (r *Rig) Open(driver string) (*Site, error) { return r.open(driver) }
+
+// OpenEncrypted starts a site on loopback whose server has keys of its own.
+func (r *Rig) OpenEncrypted(driver string) (*Site, error) {
+	keys, token := r.File("keys"), r.File("token")
+	issuer, err := authority.Create(keys)
+	if err != nil {
+		return nil, err
+	}
+	issued, err := issuer.Issue(credential.Claims{Tenant: "bench"}, time.Now().Add(24*time.Hour))
+	if err == nil {
+		err = os.WriteFile(token, []byte(issued.Token()), 0o600)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s, err := r.open(driver, "--keys", keys)
+	if err == nil {
+		s.direct.access = []string{"--token-file", token}
+	}
+	return s, err
+}
+
+func (r *Rig) open(driver string, serverFlags ...string) (s *Site, err error) {
+	s = &Site{rig: r, direct: Route{rig: r, server: r.Server, peer: r.Peer, transport: r.Transport, access: r.Access}}
 	if r.Server != "" {
 		return s, nil
 	}
 	const anyPort = "127.0.0.1:0"
-	if s.server, s.direct.server, err = r.listen(r.root.Server(), "--listen", anyPort, "--driver", driver, "--log-level", "error"); err != nil {
+	argv := append([]string{r.root.Server(), "--listen", anyPort, "--driver", driver, "--log-level", "error"}, serverFlags...)
+	if s.server, s.direct.server, err = r.listen(argv...); err != nil {
 		return nil, err
 	}
 	if s.peer, s.direct.peer, err = r.listen(ProbePath(r.root), "--listen", anyPort); err != nil {
@@ -55,7 +82,7 @@ var sessionCount = regexp.MustCompile(`, \d+ of \d+ sessions$`)
 
 // Describe names the server's address, driver and versions.
 func (s *Site) Describe() (string, error) {
-	smi, err := s.rig.start(command{argv: []string{s.rig.rcuda(), "smi", "--server", s.direct.server}})
+	smi, err := s.rig.start(command{argv: append([]string{s.rig.rcuda(), "smi", "--server", s.direct.server}, s.direct.access...)})
 	if err != nil {
 		return "", err
 	}
@@ -80,6 +107,7 @@ func (s *Site) CPUTime() (server, peer time.Duration) {
 type Route struct {
 	rig                     *Rig
 	server, peer, transport string
+	access                  []string
 	relays                  []*relay.Relay
 }
 

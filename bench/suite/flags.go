@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"image"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -34,6 +36,8 @@ type flags struct {
 
 	server, peer, transport, driver, out string
 	only, delays, rates, sizes           string
+	tokenFile                            string
+	insecure                             bool
 	quick                                bool
 	samples, copyMiB, clients            int
 	runs, radius                         int
@@ -55,6 +59,8 @@ func addFlags(cmd *cobra.Command, names []string) *flags {
 	}
 	set.StringVar(&f.server, "server", "", "measure the server at `HOST[:PORT]` (default: "+config.EnvServer+", or one on loopback)")
 	set.StringVar(&f.transport, "transport", "", "connect by `auto|tcp|rdma`")
+	set.StringVar(&f.tokenFile, "token-file", "", "authenticate to --server with the token in `FILE`, instead of "+config.EnvToken)
+	set.BoolVar(&f.insecure, "insecure", false, "without a token, allow a plain connection beyond loopback")
 	set.StringVar(&f.delays, "delay", "", "add each of these `TIMES` to the round trip, such as 0.1ms,1ms,10ms")
 	set.StringVar(&f.rates, "rate", "", "limit the bandwidth to each of these `RATES`, such as 1Gbit,10Gbit")
 	set.StringVar(&f.out, "out", "rcuda-report", "the `DIRECTORY` for results.json and report.html")
@@ -95,6 +101,9 @@ func (f *flags) plan() (p plan, err error) {
 	})
 	if err != nil {
 		return p, err
+	}
+	if f.only != "" && p.rig.Server != "" && slices.Contains(names, "tls") {
+		return p, errors.New("--only tls compares two servers of this run's own, so it cannot go with a server that is named")
 	}
 	if slices.Contains(names, filtersName) {
 		p.filters = filters.Options{Runs: f.runs, Radius: f.radius, Link: links[0]}
@@ -137,7 +146,7 @@ func (f *flags) settleNumbers() error {
 }
 
 func (f *flags) farEnd() (o rig.Options, err error) {
-	given := slices.DeleteFunc([]install.Setting{{Name: config.EnvServer, Value: f.server}, {Name: config.EnvTransport, Value: f.transport}},
+	given := slices.DeleteFunc([]install.Setting{{Name: config.EnvServer, Value: f.server}, {Name: config.EnvTransport, Value: f.transport}, {Name: config.EnvTokenFile, Value: f.tokenFile}},
 		func(s install.Setting) bool { return s.Value == "" })
 	c, err := launch.Load(given)
 	switch {
@@ -151,6 +160,13 @@ func (f *flags) farEnd() (o rig.Options, err error) {
 		return o, fmt.Errorf("--driver is for a server that this run starts, and %s has its own", c.Servers[0])
 	case len(c.Servers) == 1:
 		o.Server = c.Servers[0]
+		if f.insecure {
+			o.Access = []string{"--insecure"}
+		}
+		if file := cmp.Or(f.tokenFile, os.Getenv(config.EnvTokenFile)); file != "" {
+			file, _ = filepath.Abs(file) // probes run in another directory
+			o.Access = append(o.Access, "--token-file", file)
+		}
 	}
 	o.Transport = strings.ToLower(strings.TrimSpace(f.transport))
 	if f.peer != "" {

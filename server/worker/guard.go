@@ -11,7 +11,7 @@ import (
 )
 
 // A session's limits. Past one, a call that would add to it fails with CUDA_ERROR_OUT_OF_MEMORY.
-const (
+var (
 	maxHandles = 1 << 22
 	maxModules = 1 << 16
 )

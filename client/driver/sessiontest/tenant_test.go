@@ -31,7 +31,7 @@ func secondHand(name string) uintptr {
 		var d cu.CUDA_ARRAY3D_DESCRIPTOR
 		c := software.NewCaller()
 		c.CuArray3DGetDescriptor_v2(&d, array)
-		must(0, failure(c.CuMemcpy3D_v2(wholeArray(&d, array, leftovers, true))))
+		must(0, failure(cmp.Or(c.CuMemcpy3D_v2(wholeArray(&d, array, leftovers, true)), c.CuCtxSynchronize())))
 	}
 	switch name {
 	case "cuMemCreate":
