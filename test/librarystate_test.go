@@ -18,7 +18,7 @@ func TestLibraryState(t *testing.T) {
 	args := []string{"-isystem", headers.Math(t, k.Major), "testdata/math_state.c", "-pthread", "-lcudart", "-Wl,--allow-shlib-undefined"}
 	for _, library := range []string{"cublas", "cublaslt", "cufft"} {
 		name := soname(t, k, library)
-		if err := os.Symlink(mock, filepath.Join(dir, name)); err != nil {
+		if err := os.Symlink(filepath.Base(mock), filepath.Join(dir, name)); err != nil {
 			t.Fatal(err)
 		}
 		args = append(args, harness.Lib(t, "rcuda/"+name))

@@ -43,7 +43,7 @@ func openMath(soname string) (*native.Library, error) {
 			candidates = append(candidates, filepath.Join(dir, soname))
 		}
 	}
-	failure := fmt.Errorf("it is not installed there; install it, or start rcuda-server with --library-path DIR")
+	failure := fmt.Errorf("it is not installed there, or not where the --worker-user can read it; install it, or start rcuda-server with --library-path DIR")
 	for _, candidate := range candidates {
 		path, err := locate(candidate)
 		if err == nil && install.IsOurs(path) {
