@@ -69,3 +69,5 @@ $(CLIENT_DIR)/librcuda-core.so: $(CLIENT_OBJ)/start.o $(CLIENT_OBJ)/core.a | $(C
 	$(OBJCOPY) --remove-section .init_array --globalize-symbol _rt0_amd64_linux_lib --globalize-symbol runtime.sigtable \
 		$(CLIENT_OBJ)/core.a $(CLIENT_OBJ)/inert.a
 	$(CLIENT_LINK) $< $(CLIENT_OBJ)/inert.a -Wl,--exclude-libs,ALL,-z,defs,--wrap=x_cgo_thread_start -lresolv
+
+include interpose/nvml/build.mk

@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"rcuda/proto/authority"
+	"rcuda/server/metrics"
 	"rcuda/server/tenant"
 )
 
@@ -165,6 +166,7 @@ func (s *supervisor) caller(ctx context.Context, method string) (context.Context
 	case strings.HasPrefix(method, "/"+grpc_health_v1.Health_ServiceDesc.ServiceName+"/"):
 		return ctx, nil
 	}
+	s.refusals.Count(metrics.BadCredential.Mark(err))
 	return nil, status.Error(codes.Unauthenticated, err.Error())
 }
 

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	"rcuda/proto/control"
-	"rcuda/proto/hello"
+	"rcuda/server/metrics"
 )
 
 const (
@@ -39,26 +39,6 @@ func (s *supervisor) serveControl(ctx context.Context) {
 	reflection.Register(server)
 	context.AfterFunc(ctx, server.Stop)
 	_ = server.Serve(s.grpc) // this listener fails only by being stopped
-}
-
-type controlService struct {
-	control.UnimplementedControlServer
-	*supervisor
-}
-
-func (c controlService) GetServer(context.Context, *control.GetServerRequest) (*control.Server, error) {
-	return &control.Server{
-		Version: c.Version, ProtocolVersion: hello.Version, MaxSessions: uint32(c.Limits.Sessions),
-		Driver: c.Driver.Description, Software: c.Driver.Software, CudaVersion: uint32(c.Driver.CUDAVersion),
-	}, nil
-}
-
-func (c controlService) ListCards(context.Context, *control.ListCardsRequest) (*control.ListCardsResponse, error) {
-	return &control.ListCardsResponse{Cards: c.Driver.Cards()}, nil
-}
-
-func (c controlService) ListSessions(context.Context, *control.ListSessionsRequest) (*control.ListSessionsResponse, error) {
-	return &control.ListSessionsResponse{Sessions: c.sessions.list()}, nil
 }
 
 // controlListener feeds gRPC the connections that turned out to be its own.
@@ -89,7 +69,7 @@ func (s *supervisor) routeControl(conn *peer) {
 		return
 	}
 	if !s.grpc.slots.take() {
-		s.refuse(conn, fmt.Errorf("the server is at its limit of %d gRPC connections", cap(s.grpc.slots)))
+		s.refuse(conn, metrics.TooManyConnections.Mark(fmt.Errorf("the server is at its limit of %d gRPC connections", cap(s.grpc.slots))))
 		conn.Close()
 		return
 	}

@@ -14,6 +14,7 @@ import (
 
 	"rcuda/proto/hello"
 	"rcuda/proto/resume"
+	"rcuda/server/metrics"
 )
 
 const (
@@ -45,7 +46,7 @@ func (s *session) end(reason string) { s.stop(errors.New(reason)) }
 // all that the session held.
 func (s *supervisor) enrol(ctx context.Context, request hello.Request) (_ context.Context, stop context.CancelCauseFunc, finish func(), err error) {
 	if s.isDraining() {
-		return nil, nil, nil, errors.New("the server is shutting down, and takes no new sessions")
+		return nil, nil, nil, metrics.Draining.Mark(errors.New("the server is shutting down, and takes no new sessions"))
 	}
 	ctx, stop = context.WithCancelCause(ctx)
 	r := request.Resume

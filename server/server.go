@@ -19,9 +19,11 @@ import (
 	"rcuda/proto/authority"
 	"rcuda/proto/control"
 	"rcuda/proto/hello"
+	"rcuda/server/metrics"
 	"rcuda/server/modules"
 	"rcuda/server/shares"
 	"rcuda/server/tenant"
+	"rcuda/server/usage"
 )
 
 // Limits bounds what clients can make the supervisor hold.
@@ -47,6 +49,7 @@ var DefaultLimits = Limits{
 // Driver is what the supervisor says about the driver that its workers load.
 type Driver struct {
 	Description string
+	Release     string // NVIDIA's version of it, if known
 	Software    bool
 	CUDAVersion int
 	Cards       func() []*control.Card
@@ -62,6 +65,7 @@ type Config struct {
 	Shares  shares.Policy
 	Log     *zap.Logger
 	Keys    *authority.Verifier // nil if connections are plain and clients anonymous
+	Metrics net.Listener        // nil if they are not served
 	Drain   <-chan struct{}     // is closed to refuse new sessions, and stop after the last
 }
 
@@ -99,6 +103,8 @@ type supervisor struct {
 	endings   endings
 	modules   *modules.Cache
 	book      *shares.Book
+	history   *usage.History
+	refusals  metrics.Refusals
 	grpc      *controlListener
 }
 
@@ -126,10 +132,15 @@ func Serve(ctx context.Context, listener *net.TCPListener, config Config) {
 		book:     shares.New(config.Driver.Shared, config.Shares),
 		grpc:     newControlListener(listener.Addr(), config.Limits.Control),
 	}
+	s.history = usage.NewHistory(s.book.View)
 	ctx = s.drained(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { s.serveControl(ctx) })
+	running.Go(func() { s.history.Run(ctx) })
+	if s.Metrics != nil {
+		running.Go(func() { s.serveMetrics(ctx) })
+	}
 	if s.Keys != nil {
 		running.Go(func() { s.reviewGrants(ctx) })
 	}
@@ -144,7 +155,7 @@ func Serve(ctx context.Context, listener *net.TCPListener, config Config) {
 			time.Sleep(100 * time.Millisecond)
 		default:
 			if settled, err := s.admit(conn); err != nil {
-				s.refuse(conn, err)
+				s.refuse(conn, metrics.TooManyConnections.Mark(err))
 				conn.Close()
 			} else {
 				running.Go(func() { s.route(ctx, conn, settled) })
@@ -167,7 +178,7 @@ func (s *supervisor) route(ctx context.Context, socket *net.TCPConn, settled fun
 	}
 	conn, err := s.identify(socket, start)
 	if err != nil {
-		s.Log.Warn("refused a connection", zap.Stringer("client", socket.RemoteAddr()), zap.Error(err))
+		s.noteRefusal(socket, metrics.BadCredential.Mark(err))
 		socket.Close()
 		return
 	}
@@ -178,6 +189,11 @@ func (s *supervisor) route(ctx context.Context, socket *net.TCPConn, settled fun
 	defer conn.Close()
 	_ = conn.SetWriteDeadline(time.Time{}) // replies are too short to wait
 	request, err := conn.request()
+	if conn.denied != nil {
+		err = metrics.BadCredential.Mark(err)
+	} else {
+		err = metrics.BadHandshake.Mark(err)
+	}
 	if err == nil {
 		if request.Secret != "" {
 			err = s.attach(conn, request.Secret)
@@ -211,7 +227,12 @@ func sniff(conn net.Conn) (string, error) {
 	}
 }
 
-func (s *supervisor) refuse(conn net.Conn, reason error) {
+func (s *supervisor) noteRefusal(conn net.Conn, reason error) {
+	s.refusals.Count(reason)
 	s.Log.Warn("refused a connection", zap.Stringer("client", conn.RemoteAddr()), zap.Error(reason))
+}
+
+func (s *supervisor) refuse(conn net.Conn, reason error) {
+	s.noteRefusal(conn, reason)
 	_ = hello.Refuse(conn, reason.Error()) // the peer may be gone
 }

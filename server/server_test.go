@@ -83,7 +83,7 @@ func start(t *testing.T, role string, adjust func(*Limits)) fixture {
 			cmd.Env = append(os.Environ(), roleVariable+"="+role)
 			return cmd
 		},
-		Driver:  Driver{"a test driver", true, 13000, func() []*control.Card { return []*control.Card{{Name: "card"}} }, nil},
+		Driver:  Driver{Description: "a test driver", Software: true, CUDAVersion: 13000, Cards: func() []*control.Card { return []*control.Card{{Name: "card"}} }},
 		Version: "v9", Limits: DefaultLimits, Log: zap.New(core),
 	}
 	if adjust != nil {

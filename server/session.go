@@ -15,6 +15,7 @@ import (
 	"rcuda/proto/control"
 	"rcuda/proto/hello"
 	"rcuda/server/handoff"
+	"rcuda/server/metrics"
 	"rcuda/server/shares"
 )
 
@@ -25,13 +26,15 @@ type session struct {
 	worker   *handoff.Worker
 	log      *zap.Logger
 	stop     context.CancelCauseFunc
-	joining  sync.Mutex // the worker must get the opening connection before any that attaches
+	over     <-chan struct{} // closed when all that it held is free
+	joining  sync.Mutex      // the worker must get the opening connection before any that attaches
 	attached atomic.Int64
 }
 
 type sessions struct {
 	slots  slots
 	lastID atomic.Uint64
+	opened atomic.Uint64
 
 	mu       sync.Mutex
 	bySecret map[string]*session
@@ -45,6 +48,7 @@ func (all *sessions) add(s *session) (remove func()) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	all.bySecret[s.welcome.Secret] = s
+	all.opened.Add(1)
 	return func() {
 		all.mu.Lock()
 		defer all.mu.Unlock()
@@ -56,6 +60,17 @@ func (all *sessions) find(secret string) *session {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	return all.bySecret[secret]
+}
+
+func (all *sessions) withID(id uint64) *session {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, s := range all.bySecret {
+		if s.info.Id == id {
+			return s
+		}
+	}
+	return nil
 }
 
 func (all *sessions) list() (list []*control.Session) {
@@ -74,31 +89,33 @@ func (s *supervisor) runSession(ctx context.Context, conn *peer, request hello.R
 	if err != nil {
 		return err
 	}
+	over := make(chan struct{})
+	defer close(over)
 	defer finish()
 	if !s.sessions.slots.take() {
-		return fmt.Errorf("the server is at its limit of %d sessions (--max-sessions)", s.Limits.Sessions)
+		return metrics.TooManySessions.Mark(fmt.Errorf("the server is at its limit of %d sessions (--max-sessions)", s.Limits.Sessions))
 	}
 	defer s.sessions.slots.release()
 	release := s.tenants.take(conn.who.Name, conn.who.Sessions)
 	if release == nil {
-		return fmt.Errorf("the tenant %s is at its limit of %d sessions", conn.who.Name, conn.who.Sessions)
+		return metrics.TenantSessions.Mark(fmt.Errorf("the tenant %s is at its limit of %d sessions", conn.who.Name, conn.who.Sessions))
 	}
 	defer release()
 	id := s.sessions.lastID.Add(1)
 	account, err := s.book.Open(conn.who, request.Share, id)
 	if err != nil {
-		return err
+		return metrics.NoRoom.Mark(err)
 	}
-	defer account.Close()
+	defer s.history.Retire(id, account.Close)
 	defer context.AfterFunc(ctx, account.Leaving)()
 	worker, err := handoff.Start(withGrace(withTenant(s.workerFor(id, account), conn.who), s.grace(request)))
 	if err != nil {
-		return fmt.Errorf("cannot start a worker: %w", err)
+		return metrics.WorkerFailed.Mark(fmt.Errorf("cannot start a worker: %w", err))
 	}
 	defer worker.Stop()
 	defer context.AfterFunc(ctx, worker.Stop)()
 	if _, err := worker.Await(s.Limits.WorkerStart); err != nil {
-		return err
+		return metrics.WorkerFailed.Mark(err)
 	}
 	settled()
 	go s.modules.Serve(worker.Modules, conn.who.Name)
@@ -112,6 +129,7 @@ func (s *supervisor) runSession(ctx context.Context, conn *peer, request hello.R
 		worker:  worker,
 		token:   conn.grant.ID,
 		stop:    stop,
+		over:    over,
 		log:     s.Log.With(zap.Uint64("session", id)),
 	}
 	opened.welcome.GraceMillis = s.grace(request).Milliseconds()
@@ -135,7 +153,7 @@ func (s *supervisor) runSession(ctx context.Context, conn *peer, request hello.R
 func (s *supervisor) attach(conn *peer, secret string) error {
 	found := s.sessions.find(secret)
 	if found == nil || found.token != conn.grant.ID {
-		return s.endings.missing(secret)
+		return metrics.NoSession.Mark(s.endings.missing(secret))
 	}
 	if found.welcome.Grace() == 0 && found.attached.Add(1) > int64(s.Limits.Attached) {
 		return fmt.Errorf("the session is at its limit of %d further connections", s.Limits.Attached)

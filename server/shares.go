@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"rcuda/proto/hello"
+	"rcuda/server/metrics"
 	"rcuda/server/shares"
 )
 
@@ -25,12 +26,12 @@ func (s *supervisor) workerFor(id uint64, account *shares.Account) *exec.Cmd {
 // holdShare keeps a share for as long as the connection is open, which `rcuda run` leaves to its program and their children.
 func (s *supervisor) holdShare(conn *peer, request hello.Request, settled func()) error {
 	if s.isDraining() {
-		return errors.New("the server is shutting down, and books no new shares")
+		return metrics.Draining.Mark(errors.New("the server is shutting down, and books no new shares"))
 	}
 	who := conn.who
 	release, err := s.book.Hold(who, request.Share)
 	if err != nil {
-		return err
+		return metrics.NoRoom.Mark(err)
 	}
 	defer release()
 	settled()

@@ -113,7 +113,7 @@ func TestLoadingExports(t *testing.T) {
 }
 
 func TestLoadingNeedsOnlyGlibc(t *testing.T) {
-	for _, name := range []string{"librcuda.so", "rcuda/librcuda-core.so", "rcuda/librcuda-audit.so"} {
+	for _, name := range []string{"librcuda.so", "rcuda/librcuda-core.so", "rcuda/librcuda-audit.so", "rcuda/libnvidia-ml.so.1"} {
 		f, symbols := openELF(t, harness.Lib(t, name))
 		needed, _ := f.ImportedLibraries()
 		for _, library := range needed {

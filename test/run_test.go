@@ -5,8 +5,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -183,21 +181,5 @@ func TestServerUnderOurOwnEnvironmentFindsNoDriverInIt(t *testing.T) {
 	client.Wait(t).OK(t)
 	if log := p.Stderr(); strings.Contains(log, "USING THE SOFTWARE GPU") == strings.Contains(log, `"driver": "NVIDIA driver`) {
 		t.Errorf("the log must name one driver:\n%s", log)
-	}
-}
-
-func TestSmiListsCardsAndSessions(t *testing.T) {
-	server := harness.StartServer(t, "--soft-gpus", "2", "--soft-memory", "256 mib", "--soft-arch", "SM_86")
-	client, _ := startVictim(t, server, "idle")
-	gone, stop := impostor(t, func(net.Conn) {})
-	stop()
-	r := harness.Exec(t, harness.Command{Args: []string{harness.Bin(t, "rcuda"), "smi", "--server", gone + "," + server.Addr}})
-	missing := slices.DeleteFunc([]string{
-		"^" + server.Addr + ": software GPU, CUDA 1",
-		`\n0 .* sm_86 +- +256MiB +GPU-[-0-9a-f]{36}\n1 .* sm_86 `,
-		fmt.Sprintf(`\n1 +victim +%d +127\.0\.0\.1:\d+ +%d `, client.Pid(), onlyWorker(t, server)),
-	}, func(pattern string) bool { return regexp.MustCompile(pattern).MatchString(r.Stdout) })
-	if len(missing) > 0 || r.Status != 1 || !strings.Contains(r.Stderr, gone) {
-		t.Errorf("missing %q: %v", missing, r)
 	}
 }

@@ -17,7 +17,7 @@ import (
 func Command() *cobra.Command {
 	root := &cobra.Command{Use: "rcuda", Short: "Run unmodified CUDA programs on GPUs in other machines"}
 	root.AddCommand(keysCommand(), tokenCommand())
-	root.AddCommand(runCommand(), envCommand(), smiCommand())
+	root.AddCommand(runCommand(), envCommand(), smiCommand(), sessionsCommand(), nvmlCommand())
 	return root
 }
 

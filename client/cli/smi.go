@@ -5,115 +5,157 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"strings"
-	"text/tabwriter"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/status"
+	"golang.org/x/sys/unix"
 
 	"rcuda/client/config"
 	"rcuda/client/launch"
+	"rcuda/client/nvml"
+	"rcuda/client/remote"
 	"rcuda/proto/control"
-	"rcuda/proto/hello"
-	"rcuda/proto/transport"
 )
 
+// The bounds of --interval, in seconds.
+const minInterval, maxInterval = 0.1, 86400
+
+var (
+	localServer  = net.JoinHostPort("127.0.0.1", config.DefaultPort)
+	statusFields = []string{"server", "cards", "shares", "tenants", "sessions"}
+)
+
+// listing is a command that shows part of the servers' status.
+type listing struct {
+	fields []string // of control.Status, for --json
+	tables func(*page, *control.Status)
+
+	json, watch bool
+	interval    float64
+}
+
 func smiCommand() *cobra.Command {
-	local := net.JoinHostPort("127.0.0.1", config.DefaultPort)
+	l := listing{fields: statusFields, tables: (*page).everything}
+	return l.command("smi", "Show servers' cards, shares, tenants and sessions")
+}
+
+func (l *listing) command(name, short string) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "smi [flags]",
-		Short: "List the cards and sessions of servers",
-		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			c, err := launch.Load(given(cmd))
-			if err != nil {
-				return err
-			}
-			if len(c.Servers) == 0 {
-				c.Servers = []string{local}
-			}
-			var failures []error
-			gap := ""
-			for _, addr := range c.Servers {
-				conn, err := transport.Dial(addr, hello.Timeout) // gRPC would bury the cause
-				if err != nil {
-					failures = append(failures, err)
-					continue
-				}
-				conn.Close()
-				text, err := describe(cmd.Context(), addr)
-				if err != nil {
-					failures = append(failures, fmt.Errorf("server %s: %s", addr, hello.Printable(status.Convert(err).Message())))
-					continue
-				}
-				fmt.Print(gap, text)
-				gap = "\n"
-			}
-			return errors.Join(failures...)
-		},
+		Use:     name + " [flags]",
+		Short:   short,
+		Long:    short + ".\nAn administrator sees every tenant's; anyone else, only their own.",
+		Example: fmt.Sprintf("  rcuda %[1]s --server gpu1,gpu2 --watch\n  rcuda %[1]s --json", name),
+		Args:    cobra.NoArgs,
+		RunE:    l.run,
 	}
-	cmd.Flags().String("server", "", "ask `HOST[:PORT][,...]` ("+config.EnvServer+"; default "+local+")")
+	addServerFlags(cmd)
+	cmd.Flags().BoolVar(&l.json, "json", false, "print one line of JSON")
+	cmd.Flags().BoolVar(&l.watch, "watch", false, "repeat until interrupted")
+	cmd.Flags().Float64Var(&l.interval, "interval", 1, "repeat every `SECONDS`; implies --watch")
 	return cmd
 }
 
-func describe(ctx context.Context, addr string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, hello.Timeout)
-	defer cancel()
-	// Like a data connection, this one goes straight to the address, whatever proxy the environment names.
-	target := "passthrough:///" + strings.ReplaceAll(addr, "%", "%25")
-	conn, err := grpc.NewClient(target, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
-	if err != nil {
-		return "", err
-	}
-	defer conn.Close()
-	client := control.NewControlClient(conn)
-	server, err := client.GetServer(ctx, &control.GetServerRequest{})
-	if err != nil {
-		return "", err
-	}
-	cards, err := client.ListCards(ctx, &control.ListCardsRequest{})
-	if err != nil {
-		return "", err
-	}
-	sessions, err := client.ListSessions(ctx, &control.ListSessionsRequest{})
-	if err != nil {
-		return "", err
-	}
-	return render(addr, server, cards.Cards, sessions.Sessions), nil
+func addServerFlags(cmd *cobra.Command) {
+	cmd.Flags().String("server", "", "ask `HOST[:PORT][,...]` ("+config.EnvServer+"; default "+localServer+")")
+	addAccessFlags(cmd)
 }
 
-func render(addr string, server *control.Server, cards []*control.Card, sessions []*control.Session) string {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	row := func(cells ...any) {
-		line := make([]string, len(cells))
-		for i, cell := range cells {
-			line[i] = hello.Printable(fmt.Sprint(cell))
-		}
-		fmt.Fprintln(table, strings.Join(line, "\t"))
+// servers returns those that a command's flags or the environment name.
+func servers(cmd *cobra.Command) ([]*remote.Server, error) {
+	c, err := launch.Load(given(cmd))
+	if len(c.Servers) == 0 {
+		c.Servers = []string{localServer}
 	}
-	row(fmt.Sprintf("%s: %s, CUDA %d.%d, rcuda-server %s, %d of %d sessions", addr, server.Driver,
-		server.CudaVersion/1000, server.CudaVersion%1000/10, server.Version, len(sessions), server.MaxSessions))
-	row("GPU", "NAME", "ARCH", "USED", "MEMORY", "UUID")
-	for i, card := range cards {
-		used := "-"
-		if card.MemoryUsedBytes != nil {
-			used = mebibytes(*card.MemoryUsedBytes)
-		}
-		row(i, card.Name, fmt.Sprintf("sm_%d%d", card.ComputeMajor, card.ComputeMinor), used, mebibytes(card.MemoryBytes), card.Uuid)
-	}
-	if len(sessions) > 0 {
-		row()
-		row("SESSION", "PROGRAM", "PID", "CLIENT", "WORKER", "STARTED")
-	}
-	for _, s := range sessions {
-		row(s.Id, s.Program, s.ClientPid, s.ClientAddress, s.WorkerPid, s.Started.AsTime().Local().Format(time.DateTime))
-	}
-	_ = table.Flush() // a Builder does not fail
-	return text.String()
+	return remote.Servers(c), err
 }
 
-func mebibytes(n uint64) string { return fmt.Sprintf("%dMiB", n>>20) }
+// answer is what one server said, or why it did not.
+type answer struct {
+	address string
+	status  *control.Status
+	err     error
+}
+
+func (l *listing) run(cmd *cobra.Command, _ []string) error {
+	if !(l.interval >= minInterval && l.interval <= maxInterval) {
+		return fmt.Errorf("--interval wants from %v to %v seconds", minInterval, maxInterval)
+	}
+	l.watch = l.watch || cmd.Flags().Changed("interval")
+	list, err := servers(cmd)
+	if err != nil {
+		return err
+	}
+	ticks := time.Tick(time.Duration(l.interval * float64(time.Second)))
+	for {
+		answers := survey(cmd.Context(), list)
+		if _, err := fmt.Print(l.render(answers)); err != nil {
+			return err
+		}
+		if !l.watch {
+			var failures []error
+			for _, a := range answers {
+				failures = append(failures, a.err)
+			}
+			return errors.Join(failures...)
+		}
+		<-ticks
+	}
+}
+
+func survey(ctx context.Context, list []*remote.Server) []answer {
+	answers := make([]answer, len(list))
+	var asking sync.WaitGroup
+	for i, server := range list {
+		asking.Go(func() {
+			status, err := remote.Call(ctx, server, control.ControlClient.GetStatus, &control.GetStatusRequest{})
+			answers[i] = answer{server.Address, status, err}
+		})
+	}
+	asking.Wait()
+	return answers
+}
+
+func (l *listing) render(answers []answer) string {
+	if l.json {
+		return asJSON(answers, l.fields)
+	}
+	var parts []string
+	for _, a := range answers {
+		var p page
+		switch {
+		case a.err == nil:
+			p.heading(a.address, a.status)
+			l.tables(&p, a.status)
+		case l.watch: // which outlasts a server's restart
+			p.row(a.err)
+		default:
+			continue
+		}
+		parts = append(parts, p.String())
+	}
+	text := strings.Join(parts, "\n")
+	if !l.watch {
+		return text
+	}
+	const clearScreen = "\x1b[H\x1b[2J"
+	text = time.Now().Format(time.DateTime) + "\n" + text
+	if _, err := unix.IoctlGetTermios(unix.Stdout, unix.TCGETS); err == nil && os.Getenv("TERM") != "dumb" {
+		return clearScreen + text
+	}
+	return text + "\n"
+}
+
+// nvmlCommand is started by our libnvidia-ml.so.1.
+func nvmlCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "nvml PID",
+		Hidden: true,
+		Args:   cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return nvml.Serve(cmd.Context(), args[0], os.Stdin, os.Stdout)
+		},
+	}
+}

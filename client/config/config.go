@@ -45,6 +45,17 @@ type Device struct {
 	GPU    int    // the ordinal on that server
 }
 
+// Among checks that the device is one of the count that its server offers.
+func (d Device) Among(count int) error {
+	if d.GPU >= count {
+		return fmt.Errorf("the server at %s has no GPU %d: it has %d", d.Server, d.GPU, count)
+	}
+	return nil
+}
+
+// ErrNoServer is for a program that needs a server, when Config.Servers is empty.
+var ErrNoServer = errors.New("no server is named: set " + EnvServer + "=HOST:PORT, or use `rcuda run`")
+
 // Load reads the settings through getenv, usually os.Getenv. An empty variable counts as unset.
 func Load(getenv func(string) string) (Config, error) {
 	get := func(name string) string { return strings.TrimSpace(getenv(name)) }

@@ -47,12 +47,15 @@ func (c *Config) readShare(get func(string) string) error {
 
 // Claim is the share to ask a server for. Without `rcuda run` to give it a key, it belongs to the oldest of this process's
 // ancestors that was started with the same request.
-func (c Config) Claim() share.Claim {
+func (c Config) Claim() share.Claim { return c.ClaimOf("self") }
+
+// ClaimOf is Claim for another process that has these settings.
+func (c Config) ClaimOf(pid string) share.Claim {
 	claim := c.Share
 	if claim.Key != "" || claim.Request == (share.Request{}) {
 		return claim
 	}
-	own := inspect("self")
+	own := inspect(pid)
 	owner := own
 	for len(own.request) > 0 {
 		parent := inspect(owner.parent)

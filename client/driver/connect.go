@@ -157,7 +157,7 @@ func (t *Thread) listDevices() (err error) {
 		}
 	}
 	if len(sessions.config.Servers) == 0 {
-		return fmt.Errorf("no server is named: set %s=HOST:PORT, or use `rcuda run`", config.EnvServer)
+		return config.ErrNoServer
 	}
 	if sessions.config.Devices == nil {
 		for _, address := range sessions.config.Servers {
@@ -181,8 +181,9 @@ func (t *Thread) listDevices() (err error) {
 			opened[d.Server] = append(opened[d.Server], s)
 		}
 		s := opened[d.Server][mentions[d]]
-		if mentions[d]++; d.GPU >= len(s.description.Devices) {
-			return fmt.Errorf("the server at %s has no GPU %d: it has %d", d.Server, d.GPU, len(s.description.Devices))
+		mentions[d]++
+		if err := d.Among(len(s.description.Devices)); err != nil {
+			return err
 		}
 		sessions.devices = append(sessions.devices, newDevice(s, d.GPU))
 	}

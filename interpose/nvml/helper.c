@@ -29,6 +29,7 @@ struct launch {
 	posix_spawn_file_actions_t actions;
 	posix_spawnattr_t attributes;
 	char **environment;
+	char owner[16]; // this process's id
 	int error;
 };
 
@@ -36,7 +37,7 @@ static int launch_and_exit(void *argument)
 {
 	struct launch *l = argument;
 	pid_t pid;
-	l->error = posix_spawn(&pid, program, &l->actions, &l->attributes, (char *[]){"rcuda", "nvml", NULL}, l->environment);
+	l->error = posix_spawn(&pid, program, &l->actions, &l->attributes, (char *[]){"rcuda", "nvml", l->owner, NULL}, l->environment);
 	return 0;
 }
 
@@ -77,6 +78,7 @@ static char **plain_environment(void)
 static int launch(int socket)
 {
 	struct launch l = {.environment = plain_environment(), .error = EINTR};
+	snprintf(l.owner, sizeof l.owner, "%d", getpid());
 	sigset_t none;
 	sigemptyset(&none);
 	posix_spawnattr_init(&l.attributes);

@@ -68,8 +68,12 @@ type Server struct {
 	// Whether the driver is the software GPU.
 	Software bool `protobuf:"varint,4,opt,name=software,proto3" json:"software,omitempty"`
 	// As cuDriverGetVersion gives it: 13000 is 13.0.
-	CudaVersion   uint32 `protobuf:"varint,5,opt,name=cuda_version,json=cudaVersion,proto3" json:"cuda_version,omitempty"`
-	MaxSessions   uint32 `protobuf:"varint,6,opt,name=max_sessions,json=maxSessions,proto3" json:"max_sessions,omitempty"`
+	CudaVersion uint32 `protobuf:"varint,5,opt,name=cuda_version,json=cudaVersion,proto3" json:"cuda_version,omitempty"`
+	MaxSessions uint32 `protobuf:"varint,6,opt,name=max_sessions,json=maxSessions,proto3" json:"max_sessions,omitempty"`
+	// Of all tenants.
+	Sessions uint32 `protobuf:"varint,7,opt,name=sessions,proto3" json:"sessions,omitempty"`
+	// NVIDIA's, such as 580.65.06. Empty if unknown.
+	DriverVersion string `protobuf:"bytes,8,opt,name=driver_version,json=driverVersion,proto3" json:"driver_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -144,6 +148,20 @@ func (x *Server) GetMaxSessions() uint32 {
 		return x.MaxSessions
 	}
 	return 0
+}
+
+func (x *Server) GetSessions() uint32 {
+	if x != nil {
+		return x.Sessions
+	}
+	return 0
+}
+
+func (x *Server) GetDriverVersion() string {
+	if x != nil {
+		return x.DriverVersion
+	}
+	return ""
 }
 
 type ListCardsRequest struct {
@@ -232,12 +250,24 @@ type Card struct {
 	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Uuid        string                 `protobuf:"bytes,2,opt,name=uuid,proto3" json:"uuid,omitempty"`
 	MemoryBytes uint64                 `protobuf:"varint,3,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
-	// By all processes. Known only for cards that NVML reports.
-	MemoryUsedBytes *uint64 `protobuf:"varint,4,opt,name=memory_used_bytes,json=memoryUsedBytes,proto3,oneof" json:"memory_used_bytes,omitempty"`
-	ComputeMajor    uint32  `protobuf:"varint,5,opt,name=compute_major,json=computeMajor,proto3" json:"compute_major,omitempty"`
-	ComputeMinor    uint32  `protobuf:"varint,6,opt,name=compute_minor,json=computeMinor,proto3" json:"compute_minor,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// By all processes if NVML reports the card, and otherwise by all sessions.
+	MemoryUsedBytes uint64 `protobuf:"varint,4,opt,name=memory_used_bytes,json=memoryUsedBytes,proto3" json:"memory_used_bytes,omitempty"`
+	ComputeMajor    uint32 `protobuf:"varint,5,opt,name=compute_major,json=computeMajor,proto3" json:"compute_major,omitempty"`
+	ComputeMinor    uint32 `protobuf:"varint,6,opt,name=compute_minor,json=computeMinor,proto3" json:"compute_minor,omitempty"`
+	// Likewise, of the last second or so.
+	UtilizationPercent uint32 `protobuf:"varint,7,opt,name=utilization_percent,json=utilizationPercent,proto3" json:"utilization_percent,omitempty"`
+	// "unreserved", "exclusive", "memory only" or "memory and compute".
+	Mode                   string `protobuf:"bytes,8,opt,name=mode,proto3" json:"mode,omitempty"`
+	Shares                 uint32 `protobuf:"varint,9,opt,name=shares,proto3" json:"shares,omitempty"`
+	MemoryReservedBytes    uint64 `protobuf:"varint,10,opt,name=memory_reserved_bytes,json=memoryReservedBytes,proto3" json:"memory_reserved_bytes,omitempty"`
+	ComputeReservedPercent uint32 `protobuf:"varint,11,opt,name=compute_reserved_percent,json=computeReservedPercent,proto3" json:"compute_reserved_percent,omitempty"`
+	// Used by sessions since the server started.
+	DeviceSeconds float64 `protobuf:"fixed64,12,opt,name=device_seconds,json=deviceSeconds,proto3" json:"device_seconds,omitempty"`
+	PciBusId      string  `protobuf:"bytes,13,opt,name=pci_bus_id,json=pciBusId,proto3" json:"pci_bus_id,omitempty"`
+	// Absent unless NVML reports the card.
+	Nvml          *Readings `protobuf:"bytes,14,opt,name=nvml,proto3" json:"nvml,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Card) Reset() {
@@ -292,8 +322,8 @@ func (x *Card) GetMemoryBytes() uint64 {
 }
 
 func (x *Card) GetMemoryUsedBytes() uint64 {
-	if x != nil && x.MemoryUsedBytes != nil {
-		return *x.MemoryUsedBytes
+	if x != nil {
+		return x.MemoryUsedBytes
 	}
 	return 0
 }
@@ -312,6 +342,195 @@ func (x *Card) GetComputeMinor() uint32 {
 	return 0
 }
 
+func (x *Card) GetUtilizationPercent() uint32 {
+	if x != nil {
+		return x.UtilizationPercent
+	}
+	return 0
+}
+
+func (x *Card) GetMode() string {
+	if x != nil {
+		return x.Mode
+	}
+	return ""
+}
+
+func (x *Card) GetShares() uint32 {
+	if x != nil {
+		return x.Shares
+	}
+	return 0
+}
+
+func (x *Card) GetMemoryReservedBytes() uint64 {
+	if x != nil {
+		return x.MemoryReservedBytes
+	}
+	return 0
+}
+
+func (x *Card) GetComputeReservedPercent() uint32 {
+	if x != nil {
+		return x.ComputeReservedPercent
+	}
+	return 0
+}
+
+func (x *Card) GetDeviceSeconds() float64 {
+	if x != nil {
+		return x.DeviceSeconds
+	}
+	return 0
+}
+
+func (x *Card) GetPciBusId() string {
+	if x != nil {
+		return x.PciBusId
+	}
+	return ""
+}
+
+func (x *Card) GetNvml() *Readings {
+	if x != nil {
+		return x.Nvml
+	}
+	return nil
+}
+
+// Readings is what NVML says of a card. Those that it does not give are absent.
+type Readings struct {
+	state                    protoimpl.MessageState `protogen:"open.v1"`
+	MemoryUsedBytes          *uint64                `protobuf:"varint,1,opt,name=memory_used_bytes,json=memoryUsedBytes,proto3,oneof" json:"memory_used_bytes,omitempty"`
+	UtilizationPercent       *uint32                `protobuf:"varint,2,opt,name=utilization_percent,json=utilizationPercent,proto3,oneof" json:"utilization_percent,omitempty"`
+	MemoryUtilizationPercent *uint32                `protobuf:"varint,3,opt,name=memory_utilization_percent,json=memoryUtilizationPercent,proto3,oneof" json:"memory_utilization_percent,omitempty"`
+	TemperatureCelsius       *uint32                `protobuf:"varint,4,opt,name=temperature_celsius,json=temperatureCelsius,proto3,oneof" json:"temperature_celsius,omitempty"`
+	FanPercent               *uint32                `protobuf:"varint,5,opt,name=fan_percent,json=fanPercent,proto3,oneof" json:"fan_percent,omitempty"`
+	PowerMilliwatts          *uint32                `protobuf:"varint,6,opt,name=power_milliwatts,json=powerMilliwatts,proto3,oneof" json:"power_milliwatts,omitempty"`
+	PowerLimitMilliwatts     *uint32                `protobuf:"varint,7,opt,name=power_limit_milliwatts,json=powerLimitMilliwatts,proto3,oneof" json:"power_limit_milliwatts,omitempty"`
+	GraphicsClockMhz         *uint32                `protobuf:"varint,8,opt,name=graphics_clock_mhz,json=graphicsClockMhz,proto3,oneof" json:"graphics_clock_mhz,omitempty"`
+	SmClockMhz               *uint32                `protobuf:"varint,9,opt,name=sm_clock_mhz,json=smClockMhz,proto3,oneof" json:"sm_clock_mhz,omitempty"`
+	MemoryClockMhz           *uint32                `protobuf:"varint,10,opt,name=memory_clock_mhz,json=memoryClockMhz,proto3,oneof" json:"memory_clock_mhz,omitempty"`
+	PciDeviceId              *uint32                `protobuf:"varint,11,opt,name=pci_device_id,json=pciDeviceId,proto3,oneof" json:"pci_device_id,omitempty"`
+	PciSubsystemId           *uint32                `protobuf:"varint,12,opt,name=pci_subsystem_id,json=pciSubsystemId,proto3,oneof" json:"pci_subsystem_id,omitempty"`
+	unknownFields            protoimpl.UnknownFields
+	sizeCache                protoimpl.SizeCache
+}
+
+func (x *Readings) Reset() {
+	*x = Readings{}
+	mi := &file_control_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Readings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Readings) ProtoMessage() {}
+
+func (x *Readings) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Readings.ProtoReflect.Descriptor instead.
+func (*Readings) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Readings) GetMemoryUsedBytes() uint64 {
+	if x != nil && x.MemoryUsedBytes != nil {
+		return *x.MemoryUsedBytes
+	}
+	return 0
+}
+
+func (x *Readings) GetUtilizationPercent() uint32 {
+	if x != nil && x.UtilizationPercent != nil {
+		return *x.UtilizationPercent
+	}
+	return 0
+}
+
+func (x *Readings) GetMemoryUtilizationPercent() uint32 {
+	if x != nil && x.MemoryUtilizationPercent != nil {
+		return *x.MemoryUtilizationPercent
+	}
+	return 0
+}
+
+func (x *Readings) GetTemperatureCelsius() uint32 {
+	if x != nil && x.TemperatureCelsius != nil {
+		return *x.TemperatureCelsius
+	}
+	return 0
+}
+
+func (x *Readings) GetFanPercent() uint32 {
+	if x != nil && x.FanPercent != nil {
+		return *x.FanPercent
+	}
+	return 0
+}
+
+func (x *Readings) GetPowerMilliwatts() uint32 {
+	if x != nil && x.PowerMilliwatts != nil {
+		return *x.PowerMilliwatts
+	}
+	return 0
+}
+
+func (x *Readings) GetPowerLimitMilliwatts() uint32 {
+	if x != nil && x.PowerLimitMilliwatts != nil {
+		return *x.PowerLimitMilliwatts
+	}
+	return 0
+}
+
+func (x *Readings) GetGraphicsClockMhz() uint32 {
+	if x != nil && x.GraphicsClockMhz != nil {
+		return *x.GraphicsClockMhz
+	}
+	return 0
+}
+
+func (x *Readings) GetSmClockMhz() uint32 {
+	if x != nil && x.SmClockMhz != nil {
+		return *x.SmClockMhz
+	}
+	return 0
+}
+
+func (x *Readings) GetMemoryClockMhz() uint32 {
+	if x != nil && x.MemoryClockMhz != nil {
+		return *x.MemoryClockMhz
+	}
+	return 0
+}
+
+func (x *Readings) GetPciDeviceId() uint32 {
+	if x != nil && x.PciDeviceId != nil {
+		return *x.PciDeviceId
+	}
+	return 0
+}
+
+func (x *Readings) GetPciSubsystemId() uint32 {
+	if x != nil && x.PciSubsystemId != nil {
+		return *x.PciSubsystemId
+	}
+	return 0
+}
+
 type ListSessionsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -320,7 +539,7 @@ type ListSessionsRequest struct {
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_control_proto_msgTypes[5]
+	mi := &file_control_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -332,7 +551,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[5]
+	mi := &file_control_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -345,7 +564,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{5}
+	return file_control_proto_rawDescGZIP(), []int{6}
 }
 
 type ListSessionsResponse struct {
@@ -358,7 +577,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_control_proto_msgTypes[6]
+	mi := &file_control_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -370,7 +589,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[6]
+	mi := &file_control_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -383,7 +602,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{6}
+	return file_control_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -402,13 +621,20 @@ type Session struct {
 	ClientAddress string                 `protobuf:"bytes,4,opt,name=client_address,json=clientAddress,proto3" json:"client_address,omitempty"`
 	WorkerPid     int64                  `protobuf:"varint,5,opt,name=worker_pid,json=workerPid,proto3" json:"worker_pid,omitempty"`
 	Started       *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=started,proto3" json:"started,omitempty"`
+	Tenant        string                 `protobuf:"bytes,7,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Share         *uint64                `protobuf:"varint,8,opt,name=share,proto3,oneof" json:"share,omitempty"`
+	// Those on which it has a context.
+	Cards []*Use `protobuf:"bytes,9,rep,name=cards,proto3" json:"cards,omitempty"`
+	// By the server, up to a second ago.
+	ReceivedBytes uint64 `protobuf:"varint,10,opt,name=received_bytes,json=receivedBytes,proto3" json:"received_bytes,omitempty"`
+	SentBytes     uint64 `protobuf:"varint,11,opt,name=sent_bytes,json=sentBytes,proto3" json:"sent_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_control_proto_msgTypes[7]
+	mi := &file_control_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -420,7 +646,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[7]
+	mi := &file_control_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -433,7 +659,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{7}
+	return file_control_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Session) GetId() uint64 {
@@ -478,33 +704,791 @@ func (x *Session) GetStarted() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Session) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Session) GetShare() uint64 {
+	if x != nil && x.Share != nil {
+		return *x.Share
+	}
+	return 0
+}
+
+func (x *Session) GetCards() []*Use {
+	if x != nil {
+		return x.Cards
+	}
+	return nil
+}
+
+func (x *Session) GetReceivedBytes() uint64 {
+	if x != nil {
+		return x.ReceivedBytes
+	}
+	return 0
+}
+
+func (x *Session) GetSentBytes() uint64 {
+	if x != nil {
+		return x.SentBytes
+	}
+	return 0
+}
+
+// Use is what a share or a session has of one card.
+type Use struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An index of the server's cards.
+	Gpu uint32 `protobuf:"varint,1,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	// The size that programs see.
+	MemoryBytes     uint64 `protobuf:"varint,2,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	MemoryUsedBytes uint64 `protobuf:"varint,3,opt,name=memory_used_bytes,json=memoryUsedBytes,proto3" json:"memory_used_bytes,omitempty"`
+	// The cap, if there is one.
+	ComputePercent *uint32 `protobuf:"varint,4,opt,name=compute_percent,json=computePercent,proto3,oneof" json:"compute_percent,omitempty"`
+	// Of the whole card's time, in the last second or so.
+	UtilizationPercent uint32 `protobuf:"varint,5,opt,name=utilization_percent,json=utilizationPercent,proto3" json:"utilization_percent,omitempty"`
+	// Used by the sessions that are open.
+	DeviceSeconds float64 `protobuf:"fixed64,6,opt,name=device_seconds,json=deviceSeconds,proto3" json:"device_seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Use) Reset() {
+	*x = Use{}
+	mi := &file_control_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Use) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Use) ProtoMessage() {}
+
+func (x *Use) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Use.ProtoReflect.Descriptor instead.
+func (*Use) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Use) GetGpu() uint32 {
+	if x != nil {
+		return x.Gpu
+	}
+	return 0
+}
+
+func (x *Use) GetMemoryBytes() uint64 {
+	if x != nil {
+		return x.MemoryBytes
+	}
+	return 0
+}
+
+func (x *Use) GetMemoryUsedBytes() uint64 {
+	if x != nil {
+		return x.MemoryUsedBytes
+	}
+	return 0
+}
+
+func (x *Use) GetComputePercent() uint32 {
+	if x != nil && x.ComputePercent != nil {
+		return *x.ComputePercent
+	}
+	return 0
+}
+
+func (x *Use) GetUtilizationPercent() uint32 {
+	if x != nil {
+		return x.UtilizationPercent
+	}
+	return 0
+}
+
+func (x *Use) GetDeviceSeconds() float64 {
+	if x != nil {
+		return x.DeviceSeconds
+	}
+	return 0
+}
+
+type Share struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Tenant        string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Mode          string                 `protobuf:"bytes,3,opt,name=mode,proto3" json:"mode,omitempty"`
+	Cards         []*Use                 `protobuf:"bytes,4,rep,name=cards,proto3" json:"cards,omitempty"`
+	Sessions      []uint64               `protobuf:"varint,5,rep,packed,name=sessions,proto3" json:"sessions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Share) Reset() {
+	*x = Share{}
+	mi := &file_control_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Share) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Share) ProtoMessage() {}
+
+func (x *Share) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Share.ProtoReflect.Descriptor instead.
+func (*Share) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Share) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Share) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Share) GetMode() string {
+	if x != nil {
+		return x.Mode
+	}
+	return ""
+}
+
+func (x *Share) GetCards() []*Use {
+	if x != nil {
+		return x.Cards
+	}
+	return nil
+}
+
+func (x *Share) GetSessions() []uint64 {
+	if x != nil {
+		return x.Sessions
+	}
+	return nil
+}
+
+type Tenant struct {
+	state               protoimpl.MessageState `protogen:"open.v1"`
+	Name                string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Sessions            uint32                 `protobuf:"varint,2,opt,name=sessions,proto3" json:"sessions,omitempty"`
+	Shares              uint32                 `protobuf:"varint,3,opt,name=shares,proto3" json:"shares,omitempty"`
+	MemoryUsedBytes     uint64                 `protobuf:"varint,4,opt,name=memory_used_bytes,json=memoryUsedBytes,proto3" json:"memory_used_bytes,omitempty"`
+	MemoryReservedBytes uint64                 `protobuf:"varint,5,opt,name=memory_reserved_bytes,json=memoryReservedBytes,proto3" json:"memory_reserved_bytes,omitempty"`
+	PinnedBytes         uint64                 `protobuf:"varint,6,opt,name=pinned_bytes,json=pinnedBytes,proto3" json:"pinned_bytes,omitempty"`
+	// These include sessions that have ended.
+	DeviceSeconds float64 `protobuf:"fixed64,7,opt,name=device_seconds,json=deviceSeconds,proto3" json:"device_seconds,omitempty"`
+	ReceivedBytes uint64  `protobuf:"varint,8,opt,name=received_bytes,json=receivedBytes,proto3" json:"received_bytes,omitempty"`
+	SentBytes     uint64  `protobuf:"varint,9,opt,name=sent_bytes,json=sentBytes,proto3" json:"sent_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tenant) Reset() {
+	*x = Tenant{}
+	mi := &file_control_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tenant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tenant) ProtoMessage() {}
+
+func (x *Tenant) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tenant.ProtoReflect.Descriptor instead.
+func (*Tenant) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Tenant) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Tenant) GetSessions() uint32 {
+	if x != nil {
+		return x.Sessions
+	}
+	return 0
+}
+
+func (x *Tenant) GetShares() uint32 {
+	if x != nil {
+		return x.Shares
+	}
+	return 0
+}
+
+func (x *Tenant) GetMemoryUsedBytes() uint64 {
+	if x != nil {
+		return x.MemoryUsedBytes
+	}
+	return 0
+}
+
+func (x *Tenant) GetMemoryReservedBytes() uint64 {
+	if x != nil {
+		return x.MemoryReservedBytes
+	}
+	return 0
+}
+
+func (x *Tenant) GetPinnedBytes() uint64 {
+	if x != nil {
+		return x.PinnedBytes
+	}
+	return 0
+}
+
+func (x *Tenant) GetDeviceSeconds() float64 {
+	if x != nil {
+		return x.DeviceSeconds
+	}
+	return 0
+}
+
+func (x *Tenant) GetReceivedBytes() uint64 {
+	if x != nil {
+		return x.ReceivedBytes
+	}
+	return 0
+}
+
+func (x *Tenant) GetSentBytes() uint64 {
+	if x != nil {
+		return x.SentBytes
+	}
+	return 0
+}
+
+type GetStatusRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetStatusRequest) Reset() {
+	*x = GetStatusRequest{}
+	mi := &file_control_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetStatusRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetStatusRequest) ProtoMessage() {}
+
+func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
+func (*GetStatusRequest) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{12}
+}
+
+type Status struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Server *Server                `protobuf:"bytes,1,opt,name=server,proto3" json:"server,omitempty"`
+	Cards  []*Card                `protobuf:"bytes,2,rep,name=cards,proto3" json:"cards,omitempty"`
+	Shares []*Share               `protobuf:"bytes,3,rep,name=shares,proto3" json:"shares,omitempty"`
+	// Those that have a share or a session, by name.
+	Tenants       []*Tenant  `protobuf:"bytes,4,rep,name=tenants,proto3" json:"tenants,omitempty"`
+	Sessions      []*Session `protobuf:"bytes,5,rep,name=sessions,proto3" json:"sessions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Status) Reset() {
+	*x = Status{}
+	mi := &file_control_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Status) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Status) ProtoMessage() {}
+
+func (x *Status) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Status.ProtoReflect.Descriptor instead.
+func (*Status) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Status) GetServer() *Server {
+	if x != nil {
+		return x.Server
+	}
+	return nil
+}
+
+func (x *Status) GetCards() []*Card {
+	if x != nil {
+		return x.Cards
+	}
+	return nil
+}
+
+func (x *Status) GetShares() []*Share {
+	if x != nil {
+		return x.Shares
+	}
+	return nil
+}
+
+func (x *Status) GetTenants() []*Tenant {
+	if x != nil {
+		return x.Tenants
+	}
+	return nil
+}
+
+func (x *Status) GetSessions() []*Session {
+	if x != nil {
+		return x.Sessions
+	}
+	return nil
+}
+
+type EndSessionRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndSessionRequest) Reset() {
+	*x = EndSessionRequest{}
+	mi := &file_control_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndSessionRequest) ProtoMessage() {}
+
+func (x *EndSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndSessionRequest.ProtoReflect.Descriptor instead.
+func (*EndSessionRequest) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *EndSessionRequest) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+// ViewShareRequest is the claim that the program's sessions make.
+type ViewShareRequest struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	MilliGpus      int64                  `protobuf:"varint,1,opt,name=milli_gpus,json=milliGpus,proto3" json:"milli_gpus,omitempty"`
+	MemoryBytes    uint64                 `protobuf:"varint,2,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	ComputePercent int64                  `protobuf:"varint,3,opt,name=compute_percent,json=computePercent,proto3" json:"compute_percent,omitempty"`
+	Key            string                 `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *ViewShareRequest) Reset() {
+	*x = ViewShareRequest{}
+	mi := &file_control_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ViewShareRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ViewShareRequest) ProtoMessage() {}
+
+func (x *ViewShareRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ViewShareRequest.ProtoReflect.Descriptor instead.
+func (*ViewShareRequest) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ViewShareRequest) GetMilliGpus() int64 {
+	if x != nil {
+		return x.MilliGpus
+	}
+	return 0
+}
+
+func (x *ViewShareRequest) GetMemoryBytes() uint64 {
+	if x != nil {
+		return x.MemoryBytes
+	}
+	return 0
+}
+
+func (x *ViewShareRequest) GetComputePercent() int64 {
+	if x != nil {
+		return x.ComputePercent
+	}
+	return 0
+}
+
+func (x *ViewShareRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+type ShareView struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Server *Server                `protobuf:"bytes,1,opt,name=server,proto3" json:"server,omitempty"`
+	// In the order of the program's CUDA ordinals.
+	Devices       []*Device `protobuf:"bytes,2,rep,name=devices,proto3" json:"devices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShareView) Reset() {
+	*x = ShareView{}
+	mi := &file_control_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShareView) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShareView) ProtoMessage() {}
+
+func (x *ShareView) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShareView.ProtoReflect.Descriptor instead.
+func (*ShareView) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ShareView) GetServer() *Server {
+	if x != nil {
+		return x.Server
+	}
+	return nil
+}
+
+func (x *ShareView) GetDevices() []*Device {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+type Device struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Card  *Card                  `protobuf:"bytes,1,opt,name=card,proto3" json:"card,omitempty"`
+	Use   *Use                   `protobuf:"bytes,2,opt,name=use,proto3" json:"use,omitempty"`
+	// The share's sessions from the caller's machine, where their process ids mean something.
+	Processes     []*Process `protobuf:"bytes,3,rep,name=processes,proto3" json:"processes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Device) Reset() {
+	*x = Device{}
+	mi := &file_control_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Device) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Device) ProtoMessage() {}
+
+func (x *Device) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Device.ProtoReflect.Descriptor instead.
+func (*Device) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Device) GetCard() *Card {
+	if x != nil {
+		return x.Card
+	}
+	return nil
+}
+
+func (x *Device) GetUse() *Use {
+	if x != nil {
+		return x.Use
+	}
+	return nil
+}
+
+func (x *Device) GetProcesses() []*Process {
+	if x != nil {
+		return x.Processes
+	}
+	return nil
+}
+
+type Process struct {
+	state              protoimpl.MessageState `protogen:"open.v1"`
+	Pid                int64                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
+	Program            string                 `protobuf:"bytes,2,opt,name=program,proto3" json:"program,omitempty"`
+	MemoryUsedBytes    uint64                 `protobuf:"varint,3,opt,name=memory_used_bytes,json=memoryUsedBytes,proto3" json:"memory_used_bytes,omitempty"`
+	UtilizationPercent uint32                 `protobuf:"varint,4,opt,name=utilization_percent,json=utilizationPercent,proto3" json:"utilization_percent,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *Process) Reset() {
+	*x = Process{}
+	mi := &file_control_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Process) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Process) ProtoMessage() {}
+
+func (x *Process) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Process.ProtoReflect.Descriptor instead.
+func (*Process) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Process) GetPid() int64 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *Process) GetProgram() string {
+	if x != nil {
+		return x.Program
+	}
+	return ""
+}
+
+func (x *Process) GetMemoryUsedBytes() uint64 {
+	if x != nil {
+		return x.MemoryUsedBytes
+	}
+	return 0
+}
+
+func (x *Process) GetUtilizationPercent() uint32 {
+	if x != nil {
+		return x.UtilizationPercent
+	}
+	return 0
+}
+
 var File_control_proto protoreflect.FileDescriptor
 
 const file_control_proto_rawDesc = "" +
 	"\n" +
 	"\rcontrol.proto\x12\x10rcuda.control.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n" +
-	"\x10GetServerRequest\"\xc7\x01\n" +
+	"\x10GetServerRequest\"\x8a\x02\n" +
 	"\x06Server\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12)\n" +
 	"\x10protocol_version\x18\x02 \x01(\rR\x0fprotocolVersion\x12\x16\n" +
 	"\x06driver\x18\x03 \x01(\tR\x06driver\x12\x1a\n" +
 	"\bsoftware\x18\x04 \x01(\bR\bsoftware\x12!\n" +
 	"\fcuda_version\x18\x05 \x01(\rR\vcudaVersion\x12!\n" +
-	"\fmax_sessions\x18\x06 \x01(\rR\vmaxSessions\"\x12\n" +
+	"\fmax_sessions\x18\x06 \x01(\rR\vmaxSessions\x12\x1a\n" +
+	"\bsessions\x18\a \x01(\rR\bsessions\x12%\n" +
+	"\x0edriver_version\x18\b \x01(\tR\rdriverVersion\"\x12\n" +
 	"\x10ListCardsRequest\"A\n" +
 	"\x11ListCardsResponse\x12,\n" +
-	"\x05cards\x18\x01 \x03(\v2\x16.rcuda.control.v1.CardR\x05cards\"\xe2\x01\n" +
+	"\x05cards\x18\x01 \x03(\v2\x16.rcuda.control.v1.CardR\x05cards\"\x87\x04\n" +
 	"\x04Card\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04uuid\x18\x02 \x01(\tR\x04uuid\x12!\n" +
-	"\fmemory_bytes\x18\x03 \x01(\x04R\vmemoryBytes\x12/\n" +
-	"\x11memory_used_bytes\x18\x04 \x01(\x04H\x00R\x0fmemoryUsedBytes\x88\x01\x01\x12#\n" +
+	"\fmemory_bytes\x18\x03 \x01(\x04R\vmemoryBytes\x12*\n" +
+	"\x11memory_used_bytes\x18\x04 \x01(\x04R\x0fmemoryUsedBytes\x12#\n" +
 	"\rcompute_major\x18\x05 \x01(\rR\fcomputeMajor\x12#\n" +
-	"\rcompute_minor\x18\x06 \x01(\rR\fcomputeMinorB\x14\n" +
-	"\x12_memory_used_bytes\"\x15\n" +
+	"\rcompute_minor\x18\x06 \x01(\rR\fcomputeMinor\x12/\n" +
+	"\x13utilization_percent\x18\a \x01(\rR\x12utilizationPercent\x12\x12\n" +
+	"\x04mode\x18\b \x01(\tR\x04mode\x12\x16\n" +
+	"\x06shares\x18\t \x01(\rR\x06shares\x122\n" +
+	"\x15memory_reserved_bytes\x18\n" +
+	" \x01(\x04R\x13memoryReservedBytes\x128\n" +
+	"\x18compute_reserved_percent\x18\v \x01(\rR\x16computeReservedPercent\x12%\n" +
+	"\x0edevice_seconds\x18\f \x01(\x01R\rdeviceSeconds\x12\x1c\n" +
+	"\n" +
+	"pci_bus_id\x18\r \x01(\tR\bpciBusId\x12.\n" +
+	"\x04nvml\x18\x0e \x01(\v2\x1a.rcuda.control.v1.ReadingsR\x04nvml\"\xe5\x06\n" +
+	"\bReadings\x12/\n" +
+	"\x11memory_used_bytes\x18\x01 \x01(\x04H\x00R\x0fmemoryUsedBytes\x88\x01\x01\x124\n" +
+	"\x13utilization_percent\x18\x02 \x01(\rH\x01R\x12utilizationPercent\x88\x01\x01\x12A\n" +
+	"\x1amemory_utilization_percent\x18\x03 \x01(\rH\x02R\x18memoryUtilizationPercent\x88\x01\x01\x124\n" +
+	"\x13temperature_celsius\x18\x04 \x01(\rH\x03R\x12temperatureCelsius\x88\x01\x01\x12$\n" +
+	"\vfan_percent\x18\x05 \x01(\rH\x04R\n" +
+	"fanPercent\x88\x01\x01\x12.\n" +
+	"\x10power_milliwatts\x18\x06 \x01(\rH\x05R\x0fpowerMilliwatts\x88\x01\x01\x129\n" +
+	"\x16power_limit_milliwatts\x18\a \x01(\rH\x06R\x14powerLimitMilliwatts\x88\x01\x01\x121\n" +
+	"\x12graphics_clock_mhz\x18\b \x01(\rH\aR\x10graphicsClockMhz\x88\x01\x01\x12%\n" +
+	"\fsm_clock_mhz\x18\t \x01(\rH\bR\n" +
+	"smClockMhz\x88\x01\x01\x12-\n" +
+	"\x10memory_clock_mhz\x18\n" +
+	" \x01(\rH\tR\x0ememoryClockMhz\x88\x01\x01\x12'\n" +
+	"\rpci_device_id\x18\v \x01(\rH\n" +
+	"R\vpciDeviceId\x88\x01\x01\x12-\n" +
+	"\x10pci_subsystem_id\x18\f \x01(\rH\vR\x0epciSubsystemId\x88\x01\x01B\x14\n" +
+	"\x12_memory_used_bytesB\x16\n" +
+	"\x14_utilization_percentB\x1d\n" +
+	"\x1b_memory_utilization_percentB\x16\n" +
+	"\x14_temperature_celsiusB\x0e\n" +
+	"\f_fan_percentB\x13\n" +
+	"\x11_power_milliwattsB\x19\n" +
+	"\x17_power_limit_milliwattsB\x15\n" +
+	"\x13_graphics_clock_mhzB\x0f\n" +
+	"\r_sm_clock_mhzB\x13\n" +
+	"\x11_memory_clock_mhzB\x10\n" +
+	"\x0e_pci_device_idB\x13\n" +
+	"\x11_pci_subsystem_id\"\x15\n" +
 	"\x13ListSessionsRequest\"M\n" +
 	"\x14ListSessionsResponse\x125\n" +
-	"\bsessions\x18\x01 \x03(\v2\x19.rcuda.control.v1.SessionR\bsessions\"\xce\x01\n" +
+	"\bsessions\x18\x01 \x03(\v2\x19.rcuda.control.v1.SessionR\bsessions\"\xfe\x02\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x18\n" +
 	"\aprogram\x18\x02 \x01(\tR\aprogram\x12\x1d\n" +
@@ -513,11 +1497,75 @@ const file_control_proto_rawDesc = "" +
 	"\x0eclient_address\x18\x04 \x01(\tR\rclientAddress\x12\x1d\n" +
 	"\n" +
 	"worker_pid\x18\x05 \x01(\x03R\tworkerPid\x124\n" +
-	"\astarted\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\astarted2\x89\x02\n" +
+	"\astarted\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x12\x16\n" +
+	"\x06tenant\x18\a \x01(\tR\x06tenant\x12\x19\n" +
+	"\x05share\x18\b \x01(\x04H\x00R\x05share\x88\x01\x01\x12+\n" +
+	"\x05cards\x18\t \x03(\v2\x15.rcuda.control.v1.UseR\x05cards\x12%\n" +
+	"\x0ereceived_bytes\x18\n" +
+	" \x01(\x04R\rreceivedBytes\x12\x1d\n" +
+	"\n" +
+	"sent_bytes\x18\v \x01(\x04R\tsentBytesB\b\n" +
+	"\x06_share\"\x80\x02\n" +
+	"\x03Use\x12\x10\n" +
+	"\x03gpu\x18\x01 \x01(\rR\x03gpu\x12!\n" +
+	"\fmemory_bytes\x18\x02 \x01(\x04R\vmemoryBytes\x12*\n" +
+	"\x11memory_used_bytes\x18\x03 \x01(\x04R\x0fmemoryUsedBytes\x12,\n" +
+	"\x0fcompute_percent\x18\x04 \x01(\rH\x00R\x0ecomputePercent\x88\x01\x01\x12/\n" +
+	"\x13utilization_percent\x18\x05 \x01(\rR\x12utilizationPercent\x12%\n" +
+	"\x0edevice_seconds\x18\x06 \x01(\x01R\rdeviceSecondsB\x12\n" +
+	"\x10_compute_percent\"\x8c\x01\n" +
+	"\x05Share\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
+	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x12\n" +
+	"\x04mode\x18\x03 \x01(\tR\x04mode\x12+\n" +
+	"\x05cards\x18\x04 \x03(\v2\x15.rcuda.control.v1.UseR\x05cards\x12\x1a\n" +
+	"\bsessions\x18\x05 \x03(\x04R\bsessions\"\xc0\x02\n" +
+	"\x06Tenant\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bsessions\x18\x02 \x01(\rR\bsessions\x12\x16\n" +
+	"\x06shares\x18\x03 \x01(\rR\x06shares\x12*\n" +
+	"\x11memory_used_bytes\x18\x04 \x01(\x04R\x0fmemoryUsedBytes\x122\n" +
+	"\x15memory_reserved_bytes\x18\x05 \x01(\x04R\x13memoryReservedBytes\x12!\n" +
+	"\fpinned_bytes\x18\x06 \x01(\x04R\vpinnedBytes\x12%\n" +
+	"\x0edevice_seconds\x18\a \x01(\x01R\rdeviceSeconds\x12%\n" +
+	"\x0ereceived_bytes\x18\b \x01(\x04R\rreceivedBytes\x12\x1d\n" +
+	"\n" +
+	"sent_bytes\x18\t \x01(\x04R\tsentBytes\"\x12\n" +
+	"\x10GetStatusRequest\"\x84\x02\n" +
+	"\x06Status\x120\n" +
+	"\x06server\x18\x01 \x01(\v2\x18.rcuda.control.v1.ServerR\x06server\x12,\n" +
+	"\x05cards\x18\x02 \x03(\v2\x16.rcuda.control.v1.CardR\x05cards\x12/\n" +
+	"\x06shares\x18\x03 \x03(\v2\x17.rcuda.control.v1.ShareR\x06shares\x122\n" +
+	"\atenants\x18\x04 \x03(\v2\x18.rcuda.control.v1.TenantR\atenants\x125\n" +
+	"\bsessions\x18\x05 \x03(\v2\x19.rcuda.control.v1.SessionR\bsessions\"#\n" +
+	"\x11EndSessionRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"\x8f\x01\n" +
+	"\x10ViewShareRequest\x12\x1d\n" +
+	"\n" +
+	"milli_gpus\x18\x01 \x01(\x03R\tmilliGpus\x12!\n" +
+	"\fmemory_bytes\x18\x02 \x01(\x04R\vmemoryBytes\x12'\n" +
+	"\x0fcompute_percent\x18\x03 \x01(\x03R\x0ecomputePercent\x12\x10\n" +
+	"\x03key\x18\x04 \x01(\tR\x03key\"q\n" +
+	"\tShareView\x120\n" +
+	"\x06server\x18\x01 \x01(\v2\x18.rcuda.control.v1.ServerR\x06server\x122\n" +
+	"\adevices\x18\x02 \x03(\v2\x18.rcuda.control.v1.DeviceR\adevices\"\x96\x01\n" +
+	"\x06Device\x12*\n" +
+	"\x04card\x18\x01 \x01(\v2\x16.rcuda.control.v1.CardR\x04card\x12'\n" +
+	"\x03use\x18\x02 \x01(\v2\x15.rcuda.control.v1.UseR\x03use\x127\n" +
+	"\tprocesses\x18\x03 \x03(\v2\x19.rcuda.control.v1.ProcessR\tprocesses\"\x92\x01\n" +
+	"\aProcess\x12\x10\n" +
+	"\x03pid\x18\x01 \x01(\x03R\x03pid\x12\x18\n" +
+	"\aprogram\x18\x02 \x01(\tR\aprogram\x12*\n" +
+	"\x11memory_used_bytes\x18\x03 \x01(\x04R\x0fmemoryUsedBytes\x12/\n" +
+	"\x13utilization_percent\x18\x04 \x01(\rR\x12utilizationPercent2\xf0\x03\n" +
 	"\aControl\x12I\n" +
 	"\tGetServer\x12\".rcuda.control.v1.GetServerRequest\x1a\x18.rcuda.control.v1.Server\x12T\n" +
 	"\tListCards\x12\".rcuda.control.v1.ListCardsRequest\x1a#.rcuda.control.v1.ListCardsResponse\x12]\n" +
-	"\fListSessions\x12%.rcuda.control.v1.ListSessionsRequest\x1a&.rcuda.control.v1.ListSessionsResponseB\x15Z\x13rcuda/proto/controlb\x06proto3"
+	"\fListSessions\x12%.rcuda.control.v1.ListSessionsRequest\x1a&.rcuda.control.v1.ListSessionsResponse\x12I\n" +
+	"\tGetStatus\x12\".rcuda.control.v1.GetStatusRequest\x1a\x18.rcuda.control.v1.Status\x12L\n" +
+	"\n" +
+	"EndSession\x12#.rcuda.control.v1.EndSessionRequest\x1a\x19.rcuda.control.v1.Session\x12L\n" +
+	"\tViewShare\x12\".rcuda.control.v1.ViewShareRequest\x1a\x1b.rcuda.control.v1.ShareViewB\x15Z\x13rcuda/proto/controlb\x06proto3"
 
 var (
 	file_control_proto_rawDescOnce sync.Once
@@ -531,33 +1579,63 @@ func file_control_proto_rawDescGZIP() []byte {
 	return file_control_proto_rawDescData
 }
 
-var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_control_proto_goTypes = []any{
 	(*GetServerRequest)(nil),      // 0: rcuda.control.v1.GetServerRequest
 	(*Server)(nil),                // 1: rcuda.control.v1.Server
 	(*ListCardsRequest)(nil),      // 2: rcuda.control.v1.ListCardsRequest
 	(*ListCardsResponse)(nil),     // 3: rcuda.control.v1.ListCardsResponse
 	(*Card)(nil),                  // 4: rcuda.control.v1.Card
-	(*ListSessionsRequest)(nil),   // 5: rcuda.control.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),  // 6: rcuda.control.v1.ListSessionsResponse
-	(*Session)(nil),               // 7: rcuda.control.v1.Session
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*Readings)(nil),              // 5: rcuda.control.v1.Readings
+	(*ListSessionsRequest)(nil),   // 6: rcuda.control.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),  // 7: rcuda.control.v1.ListSessionsResponse
+	(*Session)(nil),               // 8: rcuda.control.v1.Session
+	(*Use)(nil),                   // 9: rcuda.control.v1.Use
+	(*Share)(nil),                 // 10: rcuda.control.v1.Share
+	(*Tenant)(nil),                // 11: rcuda.control.v1.Tenant
+	(*GetStatusRequest)(nil),      // 12: rcuda.control.v1.GetStatusRequest
+	(*Status)(nil),                // 13: rcuda.control.v1.Status
+	(*EndSessionRequest)(nil),     // 14: rcuda.control.v1.EndSessionRequest
+	(*ViewShareRequest)(nil),      // 15: rcuda.control.v1.ViewShareRequest
+	(*ShareView)(nil),             // 16: rcuda.control.v1.ShareView
+	(*Device)(nil),                // 17: rcuda.control.v1.Device
+	(*Process)(nil),               // 18: rcuda.control.v1.Process
+	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
 }
 var file_control_proto_depIdxs = []int32{
-	4, // 0: rcuda.control.v1.ListCardsResponse.cards:type_name -> rcuda.control.v1.Card
-	7, // 1: rcuda.control.v1.ListSessionsResponse.sessions:type_name -> rcuda.control.v1.Session
-	8, // 2: rcuda.control.v1.Session.started:type_name -> google.protobuf.Timestamp
-	0, // 3: rcuda.control.v1.Control.GetServer:input_type -> rcuda.control.v1.GetServerRequest
-	2, // 4: rcuda.control.v1.Control.ListCards:input_type -> rcuda.control.v1.ListCardsRequest
-	5, // 5: rcuda.control.v1.Control.ListSessions:input_type -> rcuda.control.v1.ListSessionsRequest
-	1, // 6: rcuda.control.v1.Control.GetServer:output_type -> rcuda.control.v1.Server
-	3, // 7: rcuda.control.v1.Control.ListCards:output_type -> rcuda.control.v1.ListCardsResponse
-	6, // 8: rcuda.control.v1.Control.ListSessions:output_type -> rcuda.control.v1.ListSessionsResponse
-	6, // [6:9] is the sub-list for method output_type
-	3, // [3:6] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	4,  // 0: rcuda.control.v1.ListCardsResponse.cards:type_name -> rcuda.control.v1.Card
+	5,  // 1: rcuda.control.v1.Card.nvml:type_name -> rcuda.control.v1.Readings
+	8,  // 2: rcuda.control.v1.ListSessionsResponse.sessions:type_name -> rcuda.control.v1.Session
+	19, // 3: rcuda.control.v1.Session.started:type_name -> google.protobuf.Timestamp
+	9,  // 4: rcuda.control.v1.Session.cards:type_name -> rcuda.control.v1.Use
+	9,  // 5: rcuda.control.v1.Share.cards:type_name -> rcuda.control.v1.Use
+	1,  // 6: rcuda.control.v1.Status.server:type_name -> rcuda.control.v1.Server
+	4,  // 7: rcuda.control.v1.Status.cards:type_name -> rcuda.control.v1.Card
+	10, // 8: rcuda.control.v1.Status.shares:type_name -> rcuda.control.v1.Share
+	11, // 9: rcuda.control.v1.Status.tenants:type_name -> rcuda.control.v1.Tenant
+	8,  // 10: rcuda.control.v1.Status.sessions:type_name -> rcuda.control.v1.Session
+	1,  // 11: rcuda.control.v1.ShareView.server:type_name -> rcuda.control.v1.Server
+	17, // 12: rcuda.control.v1.ShareView.devices:type_name -> rcuda.control.v1.Device
+	4,  // 13: rcuda.control.v1.Device.card:type_name -> rcuda.control.v1.Card
+	9,  // 14: rcuda.control.v1.Device.use:type_name -> rcuda.control.v1.Use
+	18, // 15: rcuda.control.v1.Device.processes:type_name -> rcuda.control.v1.Process
+	0,  // 16: rcuda.control.v1.Control.GetServer:input_type -> rcuda.control.v1.GetServerRequest
+	2,  // 17: rcuda.control.v1.Control.ListCards:input_type -> rcuda.control.v1.ListCardsRequest
+	6,  // 18: rcuda.control.v1.Control.ListSessions:input_type -> rcuda.control.v1.ListSessionsRequest
+	12, // 19: rcuda.control.v1.Control.GetStatus:input_type -> rcuda.control.v1.GetStatusRequest
+	14, // 20: rcuda.control.v1.Control.EndSession:input_type -> rcuda.control.v1.EndSessionRequest
+	15, // 21: rcuda.control.v1.Control.ViewShare:input_type -> rcuda.control.v1.ViewShareRequest
+	1,  // 22: rcuda.control.v1.Control.GetServer:output_type -> rcuda.control.v1.Server
+	3,  // 23: rcuda.control.v1.Control.ListCards:output_type -> rcuda.control.v1.ListCardsResponse
+	7,  // 24: rcuda.control.v1.Control.ListSessions:output_type -> rcuda.control.v1.ListSessionsResponse
+	13, // 25: rcuda.control.v1.Control.GetStatus:output_type -> rcuda.control.v1.Status
+	8,  // 26: rcuda.control.v1.Control.EndSession:output_type -> rcuda.control.v1.Session
+	16, // 27: rcuda.control.v1.Control.ViewShare:output_type -> rcuda.control.v1.ShareView
+	22, // [22:28] is the sub-list for method output_type
+	16, // [16:22] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_control_proto_init() }
@@ -565,14 +1643,16 @@ func file_control_proto_init() {
 	if File_control_proto != nil {
 		return
 	}
-	file_control_proto_msgTypes[4].OneofWrappers = []any{}
+	file_control_proto_msgTypes[5].OneofWrappers = []any{}
+	file_control_proto_msgTypes[8].OneofWrappers = []any{}
+	file_control_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_control_proto_rawDesc), len(file_control_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

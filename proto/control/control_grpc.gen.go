@@ -22,17 +22,27 @@ const (
 	Control_GetServer_FullMethodName    = "/rcuda.control.v1.Control/GetServer"
 	Control_ListCards_FullMethodName    = "/rcuda.control.v1.Control/ListCards"
 	Control_ListSessions_FullMethodName = "/rcuda.control.v1.Control/ListSessions"
+	Control_GetStatus_FullMethodName    = "/rcuda.control.v1.Control/GetStatus"
+	Control_EndSession_FullMethodName   = "/rcuda.control.v1.Control/EndSession"
+	Control_ViewShare_FullMethodName    = "/rcuda.control.v1.Control/ViewShare"
 )
 
 // ControlClient is the client API for Control service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Control describes a server. It shares the port that carries CUDA calls.
+// Control describes a server, and ends its sessions. It shares the port that carries CUDA calls.
+// A caller who is no administrator is shown only the shares and sessions of its own tenant.
+// The fields of Status are also those of `rcuda smi --json`.
 type ControlClient interface {
 	GetServer(ctx context.Context, in *GetServerRequest, opts ...grpc.CallOption) (*Server, error)
 	ListCards(ctx context.Context, in *ListCardsRequest, opts ...grpc.CallOption) (*ListCardsResponse, error)
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
+	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*Status, error)
+	// Returns the session as it was. Only an administrator can end another tenant's.
+	EndSession(ctx context.Context, in *EndSessionRequest, opts ...grpc.CallOption) (*Session, error)
+	// Describes the devices that a program has, or would get now. It reserves nothing.
+	ViewShare(ctx context.Context, in *ViewShareRequest, opts ...grpc.CallOption) (*ShareView, error)
 }
 
 type controlClient struct {
@@ -73,15 +83,52 @@ func (c *controlClient) ListSessions(ctx context.Context, in *ListSessionsReques
 	return out, nil
 }
 
+func (c *controlClient) GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*Status, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Status)
+	err := c.cc.Invoke(ctx, Control_GetStatus_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlClient) EndSession(ctx context.Context, in *EndSessionRequest, opts ...grpc.CallOption) (*Session, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Session)
+	err := c.cc.Invoke(ctx, Control_EndSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlClient) ViewShare(ctx context.Context, in *ViewShareRequest, opts ...grpc.CallOption) (*ShareView, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ShareView)
+	err := c.cc.Invoke(ctx, Control_ViewShare_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ControlServer is the server API for Control service.
 // All implementations must embed UnimplementedControlServer
 // for forward compatibility.
 //
-// Control describes a server. It shares the port that carries CUDA calls.
+// Control describes a server, and ends its sessions. It shares the port that carries CUDA calls.
+// A caller who is no administrator is shown only the shares and sessions of its own tenant.
+// The fields of Status are also those of `rcuda smi --json`.
 type ControlServer interface {
 	GetServer(context.Context, *GetServerRequest) (*Server, error)
 	ListCards(context.Context, *ListCardsRequest) (*ListCardsResponse, error)
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
+	GetStatus(context.Context, *GetStatusRequest) (*Status, error)
+	// Returns the session as it was. Only an administrator can end another tenant's.
+	EndSession(context.Context, *EndSessionRequest) (*Session, error)
+	// Describes the devices that a program has, or would get now. It reserves nothing.
+	ViewShare(context.Context, *ViewShareRequest) (*ShareView, error)
 	mustEmbedUnimplementedControlServer()
 }
 
@@ -100,6 +147,15 @@ func (UnimplementedControlServer) ListCards(context.Context, *ListCardsRequest) 
 }
 func (UnimplementedControlServer) ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListSessions not implemented")
+}
+func (UnimplementedControlServer) GetStatus(context.Context, *GetStatusRequest) (*Status, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetStatus not implemented")
+}
+func (UnimplementedControlServer) EndSession(context.Context, *EndSessionRequest) (*Session, error) {
+	return nil, status.Error(codes.Unimplemented, "method EndSession not implemented")
+}
+func (UnimplementedControlServer) ViewShare(context.Context, *ViewShareRequest) (*ShareView, error) {
+	return nil, status.Error(codes.Unimplemented, "method ViewShare not implemented")
 }
 func (UnimplementedControlServer) mustEmbedUnimplementedControlServer() {}
 func (UnimplementedControlServer) testEmbeddedByValue()                 {}
@@ -176,6 +232,60 @@ func _Control_ListSessions_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Control_GetStatus_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetStatusRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).GetStatus(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_GetStatus_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).GetStatus(ctx, req.(*GetStatusRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Control_EndSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EndSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).EndSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_EndSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).EndSession(ctx, req.(*EndSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Control_ViewShare_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ViewShareRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).ViewShare(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_ViewShare_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).ViewShare(ctx, req.(*ViewShareRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Control_ServiceDesc is the grpc.ServiceDesc for Control service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -194,6 +304,18 @@ var Control_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListSessions",
 			Handler:    _Control_ListSessions_Handler,
+		},
+		{
+			MethodName: "GetStatus",
+			Handler:    _Control_GetStatus_Handler,
+		},
+		{
+			MethodName: "EndSession",
+			Handler:    _Control_EndSession_Handler,
+		},
+		{
+			MethodName: "ViewShare",
+			Handler:    _Control_ViewShare_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -50,7 +50,7 @@ func probe(library string, report *handoff.Report) error {
 	cards, version, err := worker.Probe(driver)
 	report.CUDAVersion = version
 	for _, c := range cards {
-		report.Cards = append(report.Cards, handoff.Card{Name: c.Name, UUID: c.UUID, Memory: c.Memory, Major: c.Major, Minor: c.Minor})
+		report.Cards = append(report.Cards, handoff.Card(c))
 	}
 	return err
 }

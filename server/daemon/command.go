@@ -10,7 +10,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/NVIDIA/go-nvml/pkg/nvml"
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
@@ -24,7 +23,7 @@ const maxSessions = 1 << 16
 
 type options struct {
 	listen, driver string
-	rdma           string
+	rdma, metrics  string
 	moduleCache    string
 	libraryPath    []string
 	soft           softOptions
@@ -63,6 +62,7 @@ sessions have finished, and SIGINT or a second SIGTERM stops it at once.`,
 	o.security.register(cmd)
 	f.IntVar(&o.limits.Sessions, "max-sessions", o.limits.Sessions, "refuse sessions beyond `N` at once")
 	f.StringVar(&o.moduleCache, "module-cache", "1GiB", "keep up to `SIZE` of the modules that clients have sent; 0 keeps none")
+	f.StringVar(&o.metrics, "metrics", "", "serve Prometheus metrics on `[HOST:]PORT`, which is on loopback unless HOST is given")
 	f.IntVar(&o.owner, "owner", 0, "stop when this process and the server's other users have ended")
 	f.Lookup("owner").Hidden = true
 	cmd.PersistentFlags().StringVar(&o.rdma, "rdma", defaultRDMA(), "offer RDMA `WHERE`: on (at the address that each client connects to), off, or an IP address; with --keys the default is off")
@@ -123,7 +123,7 @@ func (o *options) serve() error {
 	}
 	defer listener.Close()
 	log := newLogger(os.Stderr, o.logLevel)
-	library, driver, err := gpus.Machine{Probe: o.probe, NVML: nvml.New(), ControlDevice: gpus.ControlDevice, Log: log}.Choose(o.driver)
+	library, driver, err := gpus.Machine{Probe: o.probe, NVML: gpus.NVML(log), ControlDevice: gpus.ControlDevice, Log: log}.Choose(o.driver)
 	if err != nil {
 		return err
 	}
@@ -151,9 +151,16 @@ func (o *options) serve() error {
 		log.Info("card", zap.Int("gpu", i), zap.String("name", card.Name), zap.String("uuid", card.Uuid), zap.Uint64("MiB", card.MemoryBytes>>20))
 	}
 	o.security.announce(log, listener.Addr())
+	metrics, err := o.listenForMetrics(log)
+	if err != nil {
+		return err
+	}
 	o.announceRDMA(log, listener.Addr())
 	fmt.Println("listening on", listener.Addr())
-	server.Serve(ctx, listener, server.Config{Worker: o.workers(library), Driver: driver, Version: install.Version(), Limits: o.limits, Shares: policy, Log: log, Drain: drain, Keys: o.security.keys})
+	server.Serve(ctx, listener, server.Config{
+		Worker: o.workers(library), Driver: driver, Version: install.Version(), Limits: o.limits, Shares: policy,
+		Log: log, Drain: drain, Keys: o.security.keys, Metrics: metrics,
+	})
 	log.Info("stopped")
 	return nil
 }

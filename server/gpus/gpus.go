@@ -84,10 +84,14 @@ func (m Machine) auto() (string, server.Driver, error) {
 		return install.DriverName, driver, nil
 	}
 	if release, status := m.NVML.SystemGetDriverVersion(); status == nvml.SUCCESS {
-		driver.Description += " " + release
+		driver.Description, driver.Release = driver.Description+" "+release, release
 	}
 	devices := m.discover(report.Cards)
-	driver.Cards = func() []*control.Card { return cards(report, devices) }
+	readers := map[string]*watched{}
+	for uuid, device := range devices {
+		readers[uuid] = &watched{Device: device}
+	}
+	driver.Cards = func() []*control.Card { return cards(report, readers) }
 	driver.Shared = sharedCards(report, devices)
 	return install.DriverName, driver, nil
 }
@@ -122,13 +126,11 @@ func describe(name string, report handoff.Report) server.Driver {
 	}
 }
 
-func cards(report handoff.Report, devices map[string]nvml.Device) (list []*control.Card) {
+func cards(report handoff.Report, devices map[string]*watched) (list []*control.Card) {
 	for _, c := range report.Cards {
-		card := &control.Card{Name: c.Name, Uuid: c.UUID, MemoryBytes: c.Memory, ComputeMajor: uint32(c.Major), ComputeMinor: uint32(c.Minor)}
+		card := &control.Card{Name: c.Name, Uuid: c.UUID, PciBusId: c.PCIBusID, MemoryBytes: c.Memory, ComputeMajor: uint32(c.Major), ComputeMinor: uint32(c.Minor)}
 		if device, ok := devices[c.UUID]; ok {
-			if memory, status := device.GetMemoryInfo(); status == nvml.SUCCESS {
-				card.MemoryBytes, card.MemoryUsedBytes = memory.Total, &memory.Used
-			}
+			device.fill(card)
 		}
 		list = append(list, card)
 	}

@@ -88,6 +88,14 @@ func TestCardsFollowCUDAsOrderWithNVMLsFigures(t *testing.T) {
 		device.GetMemoryInfoFunc = func() (nvml.Memory, nvml.Return) {
 			return nvml.Memory{Total: 40 << 30, Used: used * uint64(i)}, nvml.SUCCESS
 		}
+		device.GetUtilizationRatesFunc = func() (nvml.Utilization, nvml.Return) {
+			return nvml.Utilization{Gpu: uint32(10 * i), Memory: 3}, nvml.SUCCESS
+		}
+		device.GetTemperatureFunc = func(nvml.TemperatureSensors) (uint32, nvml.Return) { return 61, nvml.SUCCESS }
+		device.GetFanSpeedFunc = func() (uint32, nvml.Return) { return 0, nvml.ERROR_NOT_SUPPORTED }
+		device.GetPowerUsageFunc = func() (uint32, nvml.Return) { return 90_000, nvml.SUCCESS }
+		device.GetEnforcedPowerLimitFunc = func() (uint32, nvml.Return) { return 400_000, nvml.SUCCESS }
+		device.GetClockInfoFunc = func(clock nvml.ClockType) (uint32, nvml.Return) { return 1000 + uint32(clock), nvml.SUCCESS }
 		report.Cards = append(report.Cards, handoff.Card{UUID: device.UUID})
 	}
 	report.Cards = append(report.Cards, handoff.Card{UUID: "unknown to NVML", Memory: 7})
@@ -100,9 +108,13 @@ func TestCardsFollowCUDAsOrderWithNVMLsFigures(t *testing.T) {
 	}
 	used = 100
 	c := driver.Cards()
-	if len(c) != 3 || c[0].GetMemoryUsedBytes() != 500 || c[1].GetMemoryUsedBytes() != 200 || c[1].MemoryBytes != 40<<30 ||
-		c[2].MemoryUsedBytes != nil || c[2].MemoryBytes != 7 {
-		t.Errorf("cards: %v", c)
+	if len(c) != 3 || c[0].Nvml.GetMemoryUsedBytes() != 500 || c[1].Nvml.GetMemoryUsedBytes() != 200 || c[1].MemoryBytes != 40<<30 ||
+		c[2].Nvml != nil || c[2].MemoryBytes != 7 {
+		t.Fatalf("cards: %v", c)
+	}
+	if r := c[0].Nvml; r.GetUtilizationPercent() != 50 || r.GetMemoryUtilizationPercent() != 3 || r.GetTemperatureCelsius() != 61 || r.FanPercent != nil ||
+		r.GetPowerMilliwatts() != 90_000 || r.GetPowerLimitMilliwatts() != 400_000 || r.GetMemoryClockMhz() != 1002 || driver.Release != dgx.DriverVersion {
+		t.Errorf("readings: %v", r)
 	}
 }
 

@@ -41,6 +41,7 @@ type Report struct {
 // Card is a GPU as its CUDA driver describes it.
 type Card struct {
 	Name, UUID   string
+	PCIBusID     string
 	Memory       uint64
 	Major, Minor int
 }

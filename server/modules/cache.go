@@ -23,6 +23,24 @@ type Cache struct {
 	arriving uint64    // by the latter
 	recent   list.List // of *entry, newest first
 	entries  map[key]*list.Element
+	counts   Counts
+}
+
+// Counts is what a cache has done since it was made.
+type Counts struct{ Hits, Stores, Evictions uint64 }
+
+// Stats describes a cache to its operator.
+type Stats struct {
+	Counts
+	Bytes, Limit uint64
+	Entries      int
+}
+
+// Stats returns the present figures.
+func (c *Cache) Stats() Stats {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return Stats{c.counts, c.used, c.limit, len(c.entries)}
 }
 
 type key struct {
@@ -45,6 +63,7 @@ func (c *Cache) get(k key) []byte {
 	if element == nil {
 		return nil
 	}
+	c.counts.Hits++
 	c.recent.MoveToFront(element)
 	return element.Value.(*entry).image
 }
@@ -68,7 +87,7 @@ func (c *Cache) reserve(size uint64) bool {
 		return false
 	}
 	for c.used+size > c.limit {
-		c.drop(c.recent.Back())
+		c.evict()
 	}
 	c.used, c.arriving = c.used+size, c.arriving+size
 	return true
@@ -87,10 +106,16 @@ func (c *Cache) put(k key, image []byte) {
 	if old := c.entries[k]; old != nil {
 		c.drop(old)
 	}
+	c.counts.Stores++
 	c.entries[k] = c.recent.PushFront(&entry{k, image})
 	if c.recent.Len() > MaxEntries {
-		c.drop(c.recent.Back())
+		c.evict()
 	}
+}
+
+func (c *Cache) evict() {
+	c.counts.Evictions++
+	c.drop(c.recent.Back())
 }
 
 func (c *Cache) drop(element *list.Element) {

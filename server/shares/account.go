@@ -25,6 +25,8 @@ type Account struct {
 	pinned  int64
 	leaving time.Time
 	closed  bool
+
+	received, sent uint64
 }
 
 // Worker is the process behind an account.
@@ -195,6 +197,10 @@ func (a *Account) handle(m tally.Message) bool {
 		b.endTurn(u, m.Time)
 	case tally.Spend:
 		u.spend(m.Time)
+	case tally.Received:
+		a.received += uint64(max(m.Bytes, 0))
+	case tally.Sent:
+		a.sent += uint64(max(m.Bytes, 0))
 	default:
 		return false
 	}

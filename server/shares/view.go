@@ -29,6 +29,7 @@ type Usage struct {
 	share.Part
 	Used       uint64
 	DeviceTime time.Duration // of the sessions that are open
+	Contexts   int           // of one session
 }
 
 // ShareView is a share. It may have no session yet, or several.
@@ -48,6 +49,8 @@ type SessionView struct {
 	Share  uint64 // 0 if it has none
 	Cards  []Usage
 	Pinned uint64
+
+	Received, Sent uint64 // bytes of frames
 }
 
 // View returns a copy of the book.
@@ -64,12 +67,12 @@ func (b *Book) View() View {
 	}
 	sessions := map[*booking][]uint64{}
 	for a := range b.accounts {
-		s := SessionView{ID: a.session, Tenant: a.who.Name, Pinned: uint64(a.pinned)}
+		s := SessionView{ID: a.session, Tenant: a.who.Name, Pinned: uint64(a.pinned), Received: a.received, Sent: a.sent}
 		if a.booking != nil {
 			s.Share, sessions[a.booking] = a.booking.id, append(sessions[a.booking], a.session)
 		}
 		for _, u := range a.uses {
-			s.Cards = append(s.Cards, Usage{u.part, uint64(u.bytes()), u.deviceTime})
+			s.Cards = append(s.Cards, Usage{u.part, uint64(u.bytes()), u.deviceTime, len(u.contexts)})
 		}
 		v.Sessions = append(v.Sessions, s)
 	}

@@ -22,6 +22,7 @@ const attributeLimit = 256
 // Card describes a device to an operator.
 type Card struct {
 	Name, UUID   string
+	PCIBusID     string
 	Memory       uint64
 	Major, Minor int
 }
@@ -35,8 +36,9 @@ func Probe(lib *native.Library) (cards []Card, driverVersion int, err error) {
 		u := d.UUID
 		cards = append(cards, Card{
 			Name: d.Name, UUID: fmt.Sprintf("GPU-%x-%x-%x-%x-%x", u[:4], u[4:6], u[6:8], u[8:10], u[10:]), Memory: d.Memory,
-			Major: int(d.Attributes[int32(cu.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)]),
-			Minor: int(d.Attributes[int32(cu.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)]),
+			PCIBusID: d.PCIBusID,
+			Major:    int(d.Attributes[int32(cu.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)]),
+			Minor:    int(d.Attributes[int32(cu.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)]),
 		})
 	}
 	return cards, int(description.DriverVersion), err

@@ -40,6 +40,7 @@ func (s *session) lend(h wire.Header, p piece) lentPiece {
 	h.Size = uint32(len(p.data))
 	s.frame = h.Append(s.frame)
 	s.vector = [2][]byte{s.frame, p.data}
+	s.countSent(len(s.frame) + len(p.data))
 	end, err := stream.Pledge(&s.vector)
 	if err != nil {
 		s.end(err)

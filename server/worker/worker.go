@@ -68,6 +68,7 @@ type session struct {
 	variables sync.Map   // by address
 	libraries libraries
 	output    *output
+	traffic   traffic
 	ledger    *ledger // both nil without a Share
 	pacer     *pacer
 
@@ -80,7 +81,8 @@ type session struct {
 // Serve runs a session until its client has gone. Calls may still be running in the driver when it returns, and nothing
 // is freed: the process is expected to exit.
 func Serve(config Config) error {
-	s := &session{Config: config, out: config.Conn, ended: make(chan error, 1), reader: wire.NewReader(config.Conn)}
+	s := &session{Config: config, out: config.Conn, ended: make(chan error, 1)}
+	s.reader = wire.NewReader(s.counted(config.Conn))
 	for number := range s.functions {
 		if call := calls.ByNumber(uint16(number)); call != nil && !call.Service {
 			s.functions[number] = s.Driver.Function(call.Name)
@@ -94,6 +96,7 @@ func Serve(config Config) error {
 	}
 	if s.Share != nil {
 		s.ledger, s.pacer = newLedger(s.Share.Grant), newPacer(s.Share.Grant)
+		defer s.reportTraffic()
 		defer s.Share.Tell(tally.Message{Op: tally.Leave})
 	}
 	s.twins.applied = sync.NewCond(&s.twins.mu)
@@ -146,6 +149,7 @@ func (s *session) flush() {
 // write sends the waiting frames, and then the last one's body. The sending lock is held.
 func (s *session) write(body []byte) {
 	s.vector = [2][]byte{s.frame, body}
+	s.countSent(len(s.frame) + len(body))
 	if err := s.out.Send(s.vector[:]...); err != nil {
 		s.end(err)
 	}

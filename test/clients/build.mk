@@ -1,4 +1,4 @@
-CLIENTS ?= cupy numba pycuda llama.cpp pytorch
+CLIENTS ?= cupy numba pycuda llama.cpp pytorch gpustat
 
 .PHONY: test-clients
 

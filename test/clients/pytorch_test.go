@@ -20,6 +20,7 @@ func TestPyTorch(t *testing.T) {
 	c := startPyTorch(t)
 	t.Run("training", func(t *testing.T) { c.unittest(t, "pytorch/test_training.py") })
 	t.Run("operators", func(t *testing.T) { c.unittest(t, "pytorch/test_operators.py") })
+	t.Run("forking after counting devices", func(t *testing.T) { c.run(t, "python", "-B", "pytorch/fork.py") })
 	for _, allocator := range []string{"backend:native", "expandable_segments:True", "backend:cudaMallocAsync"} {
 		t.Run(allocator, func(t *testing.T) {
 			c := *c

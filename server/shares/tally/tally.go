@@ -43,6 +43,8 @@ const (
 	AskTurn                    // answered when the session may give the card work, with the turn's length
 	EndTurn                    // the turn is over, and its work took Time
 	Spend                      // work outside a turn took Time
+	Received                   // Bytes more have come from the client
+	Sent                       // and have gone to it
 )
 
 // Message goes from the worker to the supervisor. One without a tag gets no answer.

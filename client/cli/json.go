@@ -1,0 +1,70 @@
+package cli
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"rcuda/proto/hello"
+)
+
+// jsonVersion changes when a field of --json is removed or changes its meaning.
+const jsonVersion = 1
+
+// asJSON returns one line with the given fields of each server's status.
+func asJSON(answers []answer, fields []string) string {
+	servers := make([]map[string]any, len(answers))
+	for i, a := range answers {
+		if a.err != nil {
+			servers[i] = map[string]any{"error": a.err.Error()}
+		} else {
+			servers[i] = object(a.status.ProtoReflect())
+			maps.DeleteFunc(servers[i], func(name string, _ any) bool { return !slices.Contains(fields, name) })
+		}
+		servers[i]["address"] = a.address
+	}
+	line, err := json.Marshal(map[string]any{"version": jsonVersion, "time": time.Now().UTC(), "servers": servers})
+	if err != nil { // a server sent a number or a time that JSON cannot hold
+		line, _ = json.Marshal(map[string]any{"version": jsonVersion, "error": err.Error()})
+	}
+	return string(line) + "\n"
+}
+
+// object has every field of m, with null for those that are unknown. protojson would leave those out, and quote byte counts.
+func object(m protoreflect.Message) map[string]any {
+	result, fields := map[string]any{}, m.Descriptor().Fields()
+	for i := range fields.Len() {
+		field := fields.Get(i)
+		var value any
+		switch v := m.Get(field); {
+		case field.IsList():
+			list := make([]any, v.List().Len())
+			for j := range list {
+				list[j] = plain(v.List().Get(j))
+			}
+			value = list
+		case m.Has(field) || !field.HasPresence():
+			value = plain(v)
+		}
+		result[string(field.Name())] = value
+	}
+	return result
+}
+
+func plain(value protoreflect.Value) any {
+	switch v := value.Interface().(type) {
+	case string:
+		return hello.Printable(v)
+	case protoreflect.Message:
+		if stamp, ok := v.Interface().(*timestamppb.Timestamp); ok {
+			return stamp.AsTime()
+		}
+		return object(v)
+	default:
+		return v
+	}
+}

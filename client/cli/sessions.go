@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"rcuda/client/remote"
+	"rcuda/proto/control"
+)
+
+func sessionsCommand() *cobra.Command {
+	l := listing{fields: []string{"sessions"}, tables: (*page).sessions}
+	cmd := l.command("sessions", "List servers' sessions, or end some")
+	end := &cobra.Command{
+		Use:   "end [flags] ID...",
+		Short: "End sessions, and free what they hold",
+		Long: `End sessions, and free what they hold. Their programs are told who did it, and their CUDA calls fail from then on.
+Only an administrator can end another tenant's.`,
+		Example: "  rcuda sessions end --server gpu1 17",
+		RunE:    endSessions,
+	}
+	addServerFlags(end)
+	cmd.AddCommand(end)
+	return cmd
+}
+
+func endSessions(cmd *cobra.Command, args []string) error {
+	var ids []uint64
+	for _, word := range strings.Fields(strings.ReplaceAll(strings.Join(args, " "), ",", " ")) {
+		id, err := strconv.ParseUint(word, 10, 64)
+		if err != nil {
+			return fmt.Errorf(`%.40q is not a session's number; "rcuda sessions" lists them`, word)
+		}
+		ids = append(ids, id)
+	}
+	if len(ids) == 0 {
+		return errors.New(`no session to end; "rcuda sessions" lists their numbers`)
+	}
+	list, err := servers(cmd)
+	if err != nil {
+		return err
+	}
+	if len(list) > 1 {
+		return errors.New("each server numbers its own sessions, so name just one with --server")
+	}
+	var failures []error
+	for _, id := range ids {
+		ended, err := remote.Call(cmd.Context(), list[0], control.ControlClient.EndSession, &control.EndSessionRequest{Id: id})
+		if err != nil {
+			failures = append(failures, err)
+			continue
+		}
+		var p page
+		p.row(fmt.Sprintf("ended session %d: %s (pid %d) of %s", id, ended.Program, ended.ClientPid, ended.Tenant))
+		fmt.Print(p.String())
+	}
+	return errors.Join(failures...)
+}

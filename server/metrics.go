@@ -1,0 +1,18 @@
+package server
+
+import (
+	"context"
+
+	"rcuda/proto/control"
+	"rcuda/server/metrics"
+	"rcuda/server/tenant"
+)
+
+func (s *supervisor) serveMetrics(ctx context.Context) {
+	metrics.Serve(ctx, s.Metrics, metrics.Source{
+		Status:   func() *control.Status { return s.status(tenant.Identity{Admin: true}) },
+		Modules:  s.modules.Stats,
+		Opened:   s.sessions.opened.Load,
+		Refusals: &s.refusals,
+	}, s.Log)
+}

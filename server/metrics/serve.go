@@ -1,0 +1,65 @@
+package metrics
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/prometheus/common/expfmt"
+	"go.uber.org/zap"
+	"golang.org/x/net/netutil"
+)
+
+const (
+	maxConnections = 16
+	maxHeader      = 16 << 10
+	requestLimit   = 10 * time.Second
+)
+
+// Listen opens the port that --metrics names. It is on loopback unless a host is given.
+func Listen(address string) (net.Listener, error) {
+	address = strings.TrimSpace(address)
+	if _, err := strconv.Atoi(address); err == nil {
+		address = ":" + address
+	}
+	host, port, err := net.SplitHostPort(address)
+	if err != nil || port == "" {
+		return nil, fmt.Errorf("--metrics %.80q: want PORT or HOST:PORT", address)
+	}
+	host, network := cmp.Or(host, "127.0.0.1"), "tcp"
+	if net.ParseIP(host).To4() != nil {
+		network = "tcp4" // "tcp" would widen 0.0.0.0 to IPv6
+	}
+	listener, err := net.Listen(network, net.JoinHostPort(host, port))
+	if err != nil {
+		return nil, fmt.Errorf("--metrics: %w", err)
+	}
+	return listener, nil
+}
+
+// Serve answers GET /metrics until ctx ends, and then closes listener.
+func Serve(ctx context.Context, listener net.Listener, source Source, log *zap.Logger) {
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
+		format, families := expfmt.Negotiate(r.Header), source.collect()
+		w.Header().Set("Content-Type", string(format))
+		encoder := expfmt.NewEncoder(w, format)
+		for _, name := range slices.Sorted(maps.Keys(families)) {
+			if encoder.Encode(families[name]) != nil {
+				return // the scraper has gone
+			}
+		}
+	})
+	server := &http.Server{Handler: routes, ReadTimeout: requestLimit, WriteTimeout: requestLimit, MaxHeaderBytes: maxHeader, ErrorLog: zap.NewStdLog(log)}
+	context.AfterFunc(ctx, func() { server.Close() })
+	if err := server.Serve(netutil.LimitListener(listener, maxConnections)); ctx.Err() == nil {
+		log.Error("metrics are no longer served", zap.Error(err))
+	}
+}
