@@ -178,7 +178,7 @@ func (s *supervisor) route(ctx context.Context, socket *net.TCPConn, settled fun
 	}
 	conn, err := s.identify(socket, start)
 	if err != nil {
-		s.noteRefusal(socket, metrics.BadCredential.Mark(err))
+		s.noteRefusal(socket, metrics.BadHandshake.Mark(err))
 		socket.Close()
 		return
 	}

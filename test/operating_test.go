@@ -179,12 +179,19 @@ func TestMetrics(t *testing.T) {
 		`refusals_total{reason="share"}`: 1, `refusals_total{reason="other"}`: 0,
 	})
 	resume()
-	first := p.Wait(t).OK(t).Stats
-	second := server.Run(t, victim(t, "once")).OK(t).Stats
-	awaitCondition(t, "the sessions' end", func() bool { m := scrape(t, server); return m["rcuda_sessions"]+m["rcuda_shares"] == 0 })
-	want(map[string]float64{
-		"sessions_opened_total": 2, "tenant_memory_used_bytes" + tenant: 0,
-		"tenant_received_bytes_total" + tenant: float64(first.BytesSent + second.BytesSent),
-		"tenant_sent_bytes_total" + tenant:     float64(first.BytesReceived + second.BytesReceived),
+	stats := p.Wait(t).OK(t).Stats
+	awaitCondition(t, "the session's end", func() bool { m := scrape(t, server); return m["rcuda_sessions"]+m["rcuda_shares"] == 0 })
+	want(map[string]float64{"sessions_opened_total": 1, "tenant_memory_used_bytes" + tenant: 0})
+	received, sent := "tenant_received_bytes_total"+tenant, "tenant_sent_bytes_total"+tenant
+	if !strings.Contains(server.Stderr(), "the client has died") { // then a slow worker was killed before its last report
+		want(map[string]float64{received: float64(stats.BytesSent), sent: float64(stats.BytesReceived)})
+	}
+
+	server.Flags = nil
+	startVictim(t, server, "upload")
+	startVictim(t, server, "download")
+	awaitCondition(t, "the bytes of running sessions", func() bool {
+		m := scrape(t, server)
+		return min(m["rcuda_"+received], m["rcuda_"+sent]) > 64<<20 && m["rcuda_sessions"] == 2
 	})
 }

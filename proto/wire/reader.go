@@ -26,6 +26,24 @@ func NewReader(r io.Reader) *Reader {
 	return &Reader{buf: bufio.NewReaderSize(r, readBuffer), stream: stream}
 }
 
+// NewCountingReader is NewReader, and tells count the size of each read from r.
+func NewCountingReader(r io.Reader, count func(bytes int)) *Reader {
+	reader := NewReader(r)
+	reader.buf.Reset(counting{r, count})
+	return reader
+}
+
+type counting struct {
+	io.Reader
+	count func(int)
+}
+
+func (c counting) Read(p []byte) (int, error) {
+	n, err := c.Reader.Read(p)
+	c.count(n)
+	return n, err
+}
+
 // Header reads the next header. It returns io.EOF only if the stream ends between frames.
 func (r *Reader) Header() (Header, error) {
 	r.large = nil

@@ -120,7 +120,7 @@ func (s *session) serveAttached() {
 }
 
 func (x *executor) serveSide(conn transport.Conn) error {
-	for reader := wire.NewReader(x.counted(conn)); ; {
+	for reader := wire.NewCountingReader(conn, x.countReceived); ; {
 		h, err := reader.Header()
 		if err != nil {
 			return err

@@ -89,7 +89,7 @@ func (x *executor) chooseTransport(a *calls.RcChooseTransportArgs) cu.CUresult {
 	x.fabric.conn.Store(conn)
 	x.sending.Lock()
 	defer x.sending.Unlock()
-	x.out, x.reader = conn, wire.NewReader(x.counted(conn))
+	x.out, x.reader = conn, wire.NewCountingReader(conn, x.countReceived)
 	return 0
 }
 

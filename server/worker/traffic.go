@@ -1,14 +1,13 @@
 package worker
 
 import (
-	"io"
 	"sync/atomic"
 	"time"
 
 	"rcuda/server/shares/tally"
 )
 
-// trafficDelay is how long after a reply the supervisor hears of it. An idle session sets no timer.
+// trafficDelay is how soon the supervisor hears of traffic. An idle session sets no timer.
 const trafficDelay = time.Second
 
 // traffic is the bytes of frames that the supervisor has not been told of.
@@ -17,22 +16,11 @@ type traffic struct {
 	due            atomic.Bool
 }
 
-type countingReader struct {
-	io.Reader
-	total *atomic.Int64
-}
+func (s *session) countReceived(bytes int) { s.countTraffic(&s.traffic.received, bytes) }
+func (s *session) countSent(bytes int)     { s.countTraffic(&s.traffic.sent, bytes) }
 
-func (r countingReader) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
-	r.total.Add(int64(n))
-	return n, err
-}
-
-func (s *session) counted(conn io.Reader) io.Reader { return countingReader{conn, &s.traffic.received} }
-
-func (s *session) countSent(bytes int) {
-	if s.traffic.sent.Add(int64(bytes)); !s.traffic.due.Load() && s.Share != nil {
-		s.traffic.due.Store(true)
+func (s *session) countTraffic(total *atomic.Int64, bytes int) {
+	if total.Add(int64(bytes)); s.Share != nil && !s.traffic.due.Load() && !s.traffic.due.Swap(true) {
 		time.AfterFunc(trafficDelay, s.reportTraffic)
 	}
 }

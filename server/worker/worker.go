@@ -82,7 +82,7 @@ type session struct {
 // is freed: the process is expected to exit.
 func Serve(config Config) error {
 	s := &session{Config: config, out: config.Conn, ended: make(chan error, 1)}
-	s.reader = wire.NewReader(s.counted(config.Conn))
+	s.reader = wire.NewCountingReader(config.Conn, s.countReceived)
 	for number := range s.functions {
 		if call := calls.ByNumber(uint16(number)); call != nil && !call.Service {
 			s.functions[number] = s.Driver.Function(call.Name)
