@@ -174,3 +174,21 @@ func TestShareHoldsOnTheWire(t *testing.T) {
 	expect(0, create(0, 128<<20))
 	expect(cu.CUDA_ERROR_OUT_OF_MEMORY, create(0, 2<<20))
 }
+
+func TestSharesStayWithinATokensLimits(t *testing.T) {
+	t.Parallel()
+	keys := newKeys(t)
+	s := startSharing(t, "--keys", string(keys))
+	token := []string{keys.issue(t, "--gpus", "0.5", "alice")}
+	run := func(flags, words string) harness.Result {
+		c := s.command(flags, words)
+		c.Env = token
+		return s.server.Run(t, c)
+	}
+	wantRefusal(t, run("--gpus 1", "cards"), `tenant "alice" would have 1 GPUs' worth, and its limit is 0.5`)
+	for flags, want := range map[string]string{"": "cards 512@0 512@1\nrefused 512\n", "--gpus 0.5": "cards 512@0\nrefused 512\n"} {
+		if r := run(flags, "cards take 514").OK(t); r.Stdout != want {
+			t.Errorf("with %q: %v", flags, r)
+		}
+	}
+}
