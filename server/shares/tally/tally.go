@@ -4,9 +4,7 @@ package tally
 
 import (
 	"encoding/json"
-	"fmt"
 	"net"
-	"sync"
 	"time"
 )
 
@@ -82,63 +80,4 @@ func Read(conn net.Conn, buffer []byte, value any) error {
 		return err
 	}
 	return json.Unmarshal(buffer[:n], value)
-}
-
-// Client is a worker's end. Once the supervisor has gone, every answer is a refusal.
-type Client struct {
-	Grant
-	conn net.Conn
-
-	mu      sync.Mutex
-	lastTag uint64
-	waiting map[uint64]chan Answer // nil once the channel has closed
-}
-
-// NewClient reads the grant from conn.
-func NewClient(conn net.Conn) (*Client, error) {
-	c := &Client{conn: conn, waiting: map[uint64]chan Answer{}}
-	if err := Read(conn, make([]byte, maxGrant), &c.Grant); err != nil {
-		return nil, fmt.Errorf("reading the session's share: %w", err)
-	}
-	go c.receive()
-	return c, nil
-}
-
-func (c *Client) receive() {
-	for buffer := make([]byte, MaxMessage); ; {
-		var a Answer
-		if Read(c.conn, buffer, &a) != nil {
-			break
-		}
-		c.mu.Lock()
-		if asker := c.waiting[a.Tag]; asker != nil {
-			delete(c.waiting, a.Tag)
-			asker <- a
-		}
-		c.mu.Unlock()
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, asker := range c.waiting {
-		close(asker)
-	}
-	c.waiting = nil
-}
-
-// Tell sends a message without waiting.
-func (c *Client) Tell(m Message) { _ = Write(c.conn, m) } // a failure shows in receive
-
-// Ask sends a message and waits for its answer.
-func (c *Client) Ask(m Message) Answer {
-	answer := make(chan Answer, 1)
-	c.mu.Lock()
-	if c.waiting == nil {
-		c.mu.Unlock()
-		return Answer{}
-	}
-	c.lastTag++
-	m.Tag, c.waiting[c.lastTag] = c.lastTag, answer
-	c.mu.Unlock()
-	c.Tell(m)
-	return <-answer
 }
