@@ -61,7 +61,7 @@ func TestMathLibrariesAreFound(t *testing.T) {
 		name, dir := soname(t, k, "cublas"), t.TempDir()
 		stub, err := os.ReadFile(filepath.Join(stubsOf(t, k), "libcublas.so"))
 		full, plain := filepath.Join(dir, name+".9.1"), filepath.Join(dir, "libcublas.so")
-		for _, err := range []error{err, os.WriteFile(full, stub, 0o700), os.Symlink(full, filepath.Join(dir, name)), os.Symlink(name, plain)} {
+		for _, err := range []error{err, os.WriteFile(full, stub, 0o700), os.Symlink(filepath.Base(full), filepath.Join(dir, name)), os.Symlink(name, plain)} {
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -33,6 +33,7 @@ func issue(t testing.TB) (c *credential.Credential, pem string) {
 func TestTokensAsPeopleSaveThem(t *testing.T) {
 	c, pem := issue(t)
 	token := c.Token()
+	keyless, _, _ := strings.Cut(pem, "-----BEGIN PRIVATE")
 	wide := "\xff\xfe" + strings.Join(strings.Split(token+"\r\n", ""), "\x00") + "\x00"
 	for _, text := range []string{
 		token, "\ufeff" + token + "\r\n", "\n  '" + token + "'\n\n", "“" + token + "”", "# for gpu1\r" + token, wide,
@@ -53,7 +54,7 @@ func TestTokensAsPeopleSaveThem(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		"": "not a token", "hunter2": "not a token", token[:200]: "damaged", token + token: "damaged", strings.ToLower(token): "damaged",
-		"rcuda2." + token[7:]: "version 2", pem[:strings.Index(pem, "-----BEGIN PRIVATE")]: "all in one file", strings.Repeat("a", 1<<17): "longer than",
+		"rcuda2." + token[7:]: "version 2", keyless: "all in one file", strings.Repeat("a", 1<<17): "longer than",
 	} {
 		if _, err := credential.Parse(text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter") {
 			t.Errorf("%.30q: got %v, want %q", text, err, want)

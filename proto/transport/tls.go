@@ -62,7 +62,7 @@ func Encrypt(c Conn, t Traffic, records int) (*TLS, error) {
 		received: make([]byte, max(records*maxRecord, len(t.Sealed))), opened: make([]byte, 0, records*maxRecord), plain: t.Plain,
 		staged: make([]byte, 0, records*maxPlain+1), outbox: make([]byte, 0, records*maxRecord),
 	}
-	e.sealed = append(e.received[:0], t.Sealed...)
+	e.sealed = e.received[:copy(e.received, t.Sealed)]
 	return e, errors.Join(e.in.derive(), e.out.derive())
 }
 

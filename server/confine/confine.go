@@ -42,32 +42,48 @@ func Landlock() int {
 	return version
 }
 
-// Apply confines this process for good. It calls load while files are still within reach.
-func (p Policy) Apply(tenant string, load func()) error {
-	cache := p.openCache(tenant)
-	load()
-	var rules []landlock.Rule
-	if p.Sandbox {
-		rules = p.rules(cache)
+// Apply confines this process for good. It calls load while the driver's file is still within reach. Or else it starts the
+// process again, so it must come before anything takes over the inherited descriptors.
+func (p Policy) Apply(tenant, driver string, load func()) error {
+	if os.Getenv(envRestarted) == "" {
+		if err := p.changeCredentials(tenant, driver, load); err != nil {
+			return err
+		}
+	}
+	if p.User != nil || p.Sandbox && Landlock() == 0 { // keeps the user's other processes out of /proc/PID/mem
+		if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+			return err
+		}
+	}
+	if !p.Sandbox {
+		return nil
+	}
+	if err := filterSystemCalls(); err != nil {
+		return fmt.Errorf("applying seccomp: %w", err)
+	}
+	return nil
+}
+
+func (p Policy) changeCredentials(tenant, driver string, load func()) error {
+	rules := p.rules(p.openCache(tenant))
+	var again *restart
+	if _, err := os.Stat(rdmaDevices); err == nil && p.RDMA && (p.Sandbox || p.User != nil) {
+		again, rules = p.prepareRestart(driver), append(rules, landlock.ROFiles(executable))
+	} else {
+		load()
 	}
 	if p.User != nil {
 		if err := p.User.become(); err != nil {
 			return fmt.Errorf("becoming user %d: %w", p.User.UID, err)
 		}
 	}
-	if !p.Sandbox {
-		return nil
-	}
-	if Landlock() == 0 { // which would keep the other workers out of /proc/PID/mem
-		if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
-			return err
+	if p.Sandbox {
+		if err := landlock.V9.BestEffort().Restrict(rules...); err != nil {
+			return fmt.Errorf("applying Landlock: %w", err)
 		}
 	}
-	if err := landlock.V9.BestEffort().Restrict(rules...); err != nil {
-		return fmt.Errorf("applying Landlock: %w", err)
-	}
-	if err := filterSystemCalls(); err != nil {
-		return fmt.Errorf("applying seccomp: %w", err)
+	if again != nil {
+		return again.run()
 	}
 	return nil
 }
@@ -84,7 +100,7 @@ func (p Policy) rules(cache string) []landlock.Rule {
 	}
 	patterns := devices
 	if p.RDMA {
-		patterns = append([]string{"/dev/infiniband"}, patterns...)
+		patterns = append([]string{rdmaDevices}, patterns...)
 	}
 	for _, pattern := range patterns {
 		paths, _ := filepath.Glob(pattern)
@@ -106,7 +122,7 @@ func (p Policy) openCache(tenant string) string {
 	}
 	if err == nil && p.User != nil { // who cannot search the directories above it
 		var fd int
-		if fd, err = unix.Open(dir, unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0); err == nil {
+		if fd, err = unix.Open(dir, unix.O_DIRECTORY|unix.O_NOFOLLOW, 0); err == nil {
 			dir, err = throughDescriptor(fd), unix.Fchown(fd, p.User.UID, p.User.GID)
 		}
 	}

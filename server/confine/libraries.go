@@ -106,8 +106,8 @@ func (p *Policy) Lend() (files []*os.File, err error) {
 		if err != nil {
 			return dir
 		}
-		if files == nil {
-			files = make([]*os.File, firstLent-3)
+		for len(files) < firstLent-3 {
+			files = append(files, nil)
 		}
 		files = append(files, os.NewFile(uintptr(fd), dir))
 		return throughDescriptor(len(files) + 2)

@@ -120,7 +120,7 @@ func confineWorker(library string) error {
 	if err := json.Unmarshal([]byte(os.Getenv(envPolicy)), &policy); err != nil {
 		return fmt.Errorf("%s: %w", envPolicy, err)
 	}
-	return policy.Apply(os.Getenv(server.EnvTenant), func() {
+	return policy.Apply(os.Getenv(server.EnvTenant), library, func() {
 		if library != gpus.Soft {
 			_, _ = native.Open(library) // the session's own attempt finds it loaded, or says why not
 		}

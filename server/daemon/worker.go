@@ -61,12 +61,19 @@ func (o *options) workerCommand() *cobra.Command {
 }
 
 func (o *options) work(session uint64, library string) error {
+	signal.Ignore(syscall.SIGINT, syscall.SIGTERM)                 // they may reach the whole group, and are the supervisor's to act on
+	_ = os.WriteFile("/proc/self/comm", []byte("rcuda-worker"), 0) // or ps would show "exe"
+	var unconfined error
+	if session != probeSession {
+		unconfined = confineWorker(library)
+	}
 	supervisor, err := handoff.Inherit()
 	if err != nil {
 		return err
 	}
-	signal.Ignore(syscall.SIGINT, syscall.SIGTERM)                 // they may reach the whole group, and are the supervisor's to act on
-	_ = os.WriteFile("/proc/self/comm", []byte("rcuda-worker"), 0) // or ps would show "exe"
+	if unconfined != nil {
+		return supervisor.Send(handoff.Report{Error: "cannot confine the worker (see --worker-user and --no-sandbox): " + unconfined.Error()})
+	}
 	if session == probeSession {
 		return child.Probe(supervisor, library)
 	}
@@ -84,9 +91,6 @@ func (o *options) work(session uint64, library string) error {
 	rdma, err := o.rdmaSetting()
 	if err != nil {
 		return err
-	}
-	if err := confineWorker(library); err != nil {
-		return supervisor.Send(handoff.Report{Error: "cannot confine the worker (see --worker-user and --no-sandbox): " + err.Error()})
 	}
 	if err := child.Serve(supervisor, library, rdma, o.grace, log); err != nil {
 		log.Fatal("the worker gave up", zap.Error(err))
