@@ -194,14 +194,14 @@ func (s *supervisor) route(ctx context.Context, socket *net.TCPConn, settled fun
 	} else {
 		err = metrics.BadHandshake.Mark(err)
 	}
-	if err == nil {
-		if request.Secret != "" {
-			err = s.attach(conn, request.Secret)
-		} else if request.Hold {
-			err = s.holdShare(conn, request, settled)
-		} else {
-			err = s.runSession(tenant.With(ctx, conn.who), conn, request, settled)
-		}
+	switch {
+	case err != nil:
+	case request.Secret != "":
+		err = s.attach(conn, request.Secret)
+	case request.Hold:
+		err = s.holdShare(conn, request, settled)
+	default:
+		err = s.runSession(tenant.With(ctx, conn.who), conn, request, settled)
 	}
 	if err != nil && ctx.Err() == nil {
 		s.refuse(conn, err)
