@@ -1,6 +1,7 @@
 package test
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os"
@@ -10,9 +11,28 @@ import (
 	"syscall"
 	"testing"
 
+	"google.golang.org/grpc"
+
+	"rcuda/proto/control"
 	"rcuda/test/harness"
 	"rcuda/test/toolkit"
 )
+
+// sensorServer has a card that NVML reports, of whose work a share does half.
+type sensorServer struct {
+	control.UnimplementedControlServer
+}
+
+func (sensorServer) ViewShare(context.Context, *control.ViewShareRequest) (*control.ShareView, error) {
+	n := func(value uint32) *uint32 { return &value }
+	card := &control.Card{PciBusId: "0001:3b:02.0", UtilizationPercent: 80, Nvml: &control.Readings{
+		MemoryUtilizationPercent: n(30), TemperatureCelsius: n(61), FanPercent: n(0), PowerMilliwatts: n(90_000), PowerLimitMilliwatts: n(400_000),
+		GraphicsClockMhz: n(1400), SmClockMhz: n(1410), MemoryClockMhz: n(1215), PciDeviceId: n(0xa0b010de), PciSubsystemId: n(0x134f10de),
+	}}
+	return &control.ShareView{
+		Server: &control.Server{DriverVersion: "580.65.06"}, Devices: []*control.Device{{Card: card, Use: &control.Use{UtilizationPercent: 40}}},
+	}, nil
+}
 
 func TestNVML(t *testing.T) {
 	header, err := exec.Command("go", "list", "-f", "{{.Dir}}", "github.com/NVIDIA/go-nvml/pkg/nvml").Output()
@@ -61,6 +81,23 @@ func TestNVML(t *testing.T) {
 		if log := first.Stderr(); strings.Contains(log, "session") || strings.Contains(log, "share") {
 			t.Errorf("the server's log: %s", log)
 		}
+	})
+	t.Run("finds the share of a program that was given no key", func(t *testing.T) {
+		c := nvml("compare")
+		c.Env = []string{"LD_LIBRARY_PATH=" + filepath.Dir(library), "RCUDA_GPUS=0.5"}
+		wantStreams(t, preloading(t, serve(t).Addr, c), "", refused)
+	})
+	t.Run("passes on a card's sensors", func(t *testing.T) {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		server := grpc.NewServer()
+		defer server.Stop()
+		control.RegisterControlServer(server, sensorServer{})
+		go func() { _ = server.Serve(listener) }()
+		wantStreams(t, harness.Run(t, nvml("sensors", "--server", listener.Addr().String())),
+			"580.65.06 00000001:3B:02.0 a0b010de 134f10de 40 15 61 61 0 90000 400000 1400 1410 1215")
 	})
 	t.Run("names a server that is missing or has gone", func(t *testing.T) {
 		gone, stop := impostor(t, func(net.Conn) {})

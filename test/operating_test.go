@@ -195,3 +195,10 @@ func TestMetrics(t *testing.T) {
 		return min(m["rcuda_"+received], m["rcuda_"+sent]) > 64<<20 && m["rcuda_sessions"] == 2
 	})
 }
+
+func TestEndedProgramIsToldWithoutAGracePeriod(t *testing.T) {
+	server := harness.StartServer(t, "--grace", "0")
+	p, _ := startVictim(t, server, "download")
+	administer(t, server, "sessions", "end", "1").OK(t)
+	wantOneComplaint(t, p.Wait(t), "an administrator ended it")
+}

@@ -234,7 +234,7 @@ func (*server) Output(descriptor int, text []byte) { process.Write(descriptor, t
 // Lost implements link.Events.
 func (s *server) Lost(cause error) {
 	if s.welcomed.Load() { // otherwise the handshake's own error says more
-		Warn("lost the connection to the server at %s: %v", s.address, cause)
+		Warn("lost the connection to the server at %s: %v%s", s.address, cause, s.whyEnded())
 	}
 	s.streams.Close()
 }

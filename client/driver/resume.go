@@ -19,7 +19,8 @@ const (
 	// A first handshake that is cut is tried this often, with pauses that double. They come to about a second.
 	openingTries = 10
 	openingPause = 2 * time.Millisecond
-	// leaveLimit is how long an exit waits for a connection on which to say goodbye.
+	askingTries  = 8
+	// leaveLimit is how long an exit waits for a connection on which to say goodbye, and a failure for its reason.
 	leaveLimit = time.Second
 )
 
@@ -91,6 +92,35 @@ func (s *server) connectAgain() (transport.Conn, error) {
 		process.Connected(transport.Descriptor(conn))
 	}
 	return conn, err
+}
+
+// whyEnded asks the server about a lost session that cannot resume, and so has not been told. It returns "; REASON" or nothing.
+func (s *server) whyEnded() string {
+	if s.welcome.Grace() != 0 && s.rdma == nil {
+		return ""
+	}
+	answer := make(chan string, 1)
+	go func() {
+		defer close(answer)
+		// The supervisor knows the reason a moment after the worker's connections have closed.
+		for try := range askingTries {
+			conn, err := sessions.config.Attach(cmp.Or(s.reached, s.address), s.welcome)
+			if refusal, ok := errors.AsType[*hello.RefusalError](err); ok && strings.HasPrefix(refusal.Reason, hello.SessionEnded) {
+				answer <- "; " + refusal.Reason
+			}
+			if err != nil {
+				return
+			}
+			_ = conn.Close()
+			time.Sleep(openingPause << try)
+		}
+	}()
+	select {
+	case reason := <-answer:
+		return reason
+	case <-time.After(leaveLimit):
+		return ""
+	}
 }
 
 // openSide returns the second connection.

@@ -41,10 +41,11 @@ type Events interface {
 
 // Link is a connection to a session's worker.
 type Link struct {
-	conn   transport.Conn
-	events Events
-	lost   atomic.Bool
-	tags   atomic.Uint32
+	conn    transport.Conn
+	events  Events
+	lost    atomic.Bool
+	failing sync.Once
+	tags    atomic.Uint32
 	sender
 	receiver
 }
@@ -84,13 +85,14 @@ var hangups = []error{io.EOF, io.ErrUnexpectedEOF, io.ErrClosedPipe, syscall.EPI
 
 // Fail ends the link for the given cause, and returns ErrLost.
 func (l *Link) Fail(cause error) error {
-	if !l.lost.Swap(true) {
+	l.failing.Do(func() {
 		if slices.ContainsFunc(hangups, func(hangup error) bool { return errors.Is(cause, hangup) }) {
 			cause = errors.New("the server closed it")
 		}
 		l.events.Lost(cause)
+		l.lost.Store(true) // only now, or a call could fail, and the program exit, before the cause is printed
 		_ = l.conn.Close() // wakes any thread that is reading or sending
 		go l.stopAlarm()   // the caller may hold the sending lock
-	}
+	})
 	return ErrLost
 }

@@ -2,6 +2,7 @@
 //
 //   nvml list     prints each device's UUID, size and use, and its processes
 //   nvml compare  forks after using NVML, and has the child use both
+//   nvml sensors  prints what only NVIDIA's cards have
 //   nvml lose     waits for its input to end, by when the server is to have gone
 
 #include <cuda.h>
@@ -57,6 +58,29 @@ static void list(unsigned count)
 	}
 }
 
+static void sensors(nvmlDevice_t device)
+{
+	char version[NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE];
+	unsigned values[7];
+	nvmlUtilization_t rates;
+	nvmlPciInfo_t pci;
+	nvmlTemperature_t temperature = {.version = nvmlTemperature_v1};
+	OK(nvmlSystemGetDriverVersion(version, sizeof version));
+	OK(nvmlDeviceGetPciInfo(device, &pci));
+	OK(nvmlDeviceGetUtilizationRates(device, &rates));
+	OK(nvmlDeviceGetTemperatureV(device, &temperature));
+	OK(nvmlDeviceGetTemperature(device, NVML_TEMPERATURE_GPU, &values[0]));
+	OK(nvmlDeviceGetFanSpeed(device, &values[1]));
+	OK(nvmlDeviceGetPowerUsage(device, &values[2]));
+	OK(nvmlDeviceGetEnforcedPowerLimit(device, &values[3]));
+	OK(nvmlDeviceGetClockInfo(device, NVML_CLOCK_GRAPHICS, &values[4]));
+	OK(nvmlDeviceGetClockInfo(device, NVML_CLOCK_SM, &values[5]));
+	OK(nvmlDeviceGetClockInfo(device, NVML_CLOCK_MEM, &values[6]));
+	printf("%s %s %x %x %u %u %d", version, pci.busId, pci.pciDeviceId, pci.pciSubSystemId, rates.gpu, rates.memory, temperature.temperature);
+	for (int i = 0; i < 7; i++)
+		printf(" %u", values[i]);
+}
+
 static void compare_identity(int ordinal)
 {
 	nvmlDevice_t device = device_at(ordinal), found;
@@ -94,6 +118,11 @@ static void compare_use(int ordinal)
 {
 	const size_t size = 64 << 20;
 	nvmlDevice_t device = device_at(ordinal);
+	nvmlUtilization_t rates;
+	nvmlProcessUtilizationSample_t sample;
+	CHECK(nvmlDeviceGetUtilizationRates(device, &rates) == 0 && rates.gpu == 0);
+	CHECK(nvmlDeviceGetProcessUtilization(device, &sample, &(unsigned){1}, 0) == NVML_ERROR_NOT_FOUND);
+
 	CUcontext context;
 	CUdeviceptr block;
 	size_t free, total;
@@ -116,10 +145,6 @@ static void compare_use(int ordinal)
 	OK(nvmlSystemGetProcessName(process.pid, name, sizeof name));
 	OK(strcmp(name, "nvml"));
 
-	nvmlUtilization_t rates;
-	nvmlProcessUtilizationSample_t sample;
-	CHECK(nvmlDeviceGetUtilizationRates(device, &rates) == 0 && rates.gpu == 0);
-	CHECK(nvmlDeviceGetProcessUtilization(device, &sample, &count, 0) == NVML_ERROR_NOT_FOUND);
 	CUmodule module;
 	CUfunction spin;
 	OK(cuMemsetD32(block, 0, 1));
@@ -185,6 +210,8 @@ int main(int argc, char **argv)
 	OK(nvmlDeviceGetCount(&count));
 	if (strcmp(argv[1], "compare") == 0)
 		compare(count);
+	else if (strcmp(argv[1], "sensors") == 0)
+		sensors(device_at(0));
 	else
 		list(count);
 	if (strcmp(argv[1], "lose") == 0) {
