@@ -47,8 +47,8 @@ func Listen(address string) (net.Listener, error) {
 // Serve answers GET /metrics until ctx ends, and then closes listener.
 func Serve(ctx context.Context, listener net.Listener, source Source, log *zap.Logger) {
 	routes := http.NewServeMux()
-	routes.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
-		format, families := expfmt.Negotiate(r.Header), source.collect()
+	routes.HandleFunc("GET /metrics", func(w http.ResponseWriter, _ *http.Request) {
+		format, families := expfmt.NewFormat(expfmt.TypeTextPlain), source.collect()
 		w.Header().Set("Content-Type", string(format))
 		encoder := expfmt.NewEncoder(w, format)
 		for _, name := range slices.Sorted(maps.Keys(families)) {

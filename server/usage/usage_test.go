@@ -38,11 +38,11 @@ func newRig() *rig {
 }
 
 // work lets time pass, with each session busy for the given percentage of it.
-func (r *rig) work(d time.Duration, percentages ...time.Duration) {
+func (r *rig) work(d time.Duration, percentages ...int) {
 	for range d / sampleInterval {
 		for i, p := range percentages {
-			r.book.Sessions[i].Cards[0].DeviceTime += sampleInterval * p / 100
-			r.book.Cards[0].DeviceTime += sampleInterval * p / 100
+			r.book.Sessions[i].Cards[0].DeviceTime += sampleInterval * time.Duration(p) / 100
+			r.book.Cards[0].DeviceTime += sampleInterval * time.Duration(p) / 100
 		}
 		r.clock = r.clock.Add(sampleInterval)
 		r.sample()
@@ -56,9 +56,9 @@ func open() []*control.Session {
 func TestUtilisationIsOfTheLastSecond(t *testing.T) {
 	r := newRig()
 	for _, c := range []struct {
-		busy                 []time.Duration
+		busy                 []int
 		card, share, session uint32
-	}{{[]time.Duration{10, 20, 40}, 70, 30, 40}, {[]time.Duration{100, 100, 100}, 100, 100, 100}, {nil, 0, 0, 0}} {
+	}{{[]int{10, 20, 40}, 70, 30, 40}, {[]int{100, 100, 100}, 100, 100, 100}, {nil, 0, 0, 0}} {
 		r.work(window, c.busy...)
 		m := r.Now()
 		card, share, session := m.Cards([]*control.Card{{}})[0], m.Shares(admin)[0].Cards[0], m.Sessions(admin, open())[2].Cards[0]
