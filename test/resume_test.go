@@ -249,7 +249,8 @@ func descriptors(t *testing.T, pid int) int {
 
 // Clients come and go. Some are killed or lose their worker, at any point of their lives; the rest must be right.
 func TestSoak(t *testing.T) {
-	server := harness.StartServer(t, "--grace", "10s")
+	server := harness.StartServer(t, "--grace", "10s", "--soft-gpus", "4")
+	server.Flags = []string{"--gpu-memory", "128MiB"}
 	far, relay := behind(t, server, nil)
 	clients, lives := scaled(50), max(scaled(4), 1)
 	wave := func(seed uint64) {
@@ -279,6 +280,7 @@ func TestSoak(t *testing.T) {
 	if after > memory+8<<20 {
 		t.Error("the supervisor has grown")
 	}
+	server.Flags = []string{"--gpus", "4"} // which needs every share back
 	wantRecovery(t, server)
 }
 

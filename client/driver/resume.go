@@ -16,10 +16,8 @@ import (
 )
 
 const (
-	// A first handshake that is cut is tried this often, with pauses that double. They come to about a second.
-	openingTries = 10
-	openingPause = 2 * time.Millisecond
-	askingTries  = 8
+	askingTries = 8
+	askingPause = 2 * time.Millisecond // doubles each time
 	// leaveLimit is how long an exit waits for a connection on which to say goodbye, and a failure for its reason.
 	leaveLimit = time.Second
 )
@@ -43,24 +41,16 @@ func (o *opener) dial() (err error) {
 			_ = o.Conn.Send(o.Request) // reading says more about a failure
 			return nil
 		}
-		if !o.mayRetry(err) {
+		if !hello.AwaitRetry(err, o.resumption.Try) {
 			return err
 		}
 	}
 }
 
-func (o *opener) mayRetry(err error) bool {
-	if !hello.WasCut(err) || o.resumption.Try >= openingTries {
-		return false
-	}
-	time.Sleep(openingPause << (o.resumption.Try - 1))
-	return true
-}
-
 // welcome finishes the handshake, and with it starts or ends the server's streams.
 func (o *opener) welcome() (err error) {
 	s := o.server
-	for s.welcome, err = o.Welcome(); err != nil && o.mayRetry(err); {
+	for s.welcome, err = o.Welcome(); err != nil && hello.AwaitRetry(err, o.resumption.Try); {
 		if err = o.dial(); err == nil {
 			s.welcome, err = o.Welcome()
 		}
@@ -112,7 +102,7 @@ func (s *server) whyEnded() string {
 				return
 			}
 			_ = conn.Close()
-			time.Sleep(openingPause << try)
+			time.Sleep(askingPause << try)
 		}
 	}()
 	select {

@@ -10,6 +10,7 @@ import (
 
 	"rcuda/client/config"
 	"rcuda/install"
+	"rcuda/proto/hello"
 	"rcuda/proto/share"
 	"rcuda/proto/transport"
 )
@@ -38,6 +39,9 @@ func holdShare(c config.Config) error {
 	}
 	for _, addr := range c.Servers {
 		conn, err := c.Hold(addr)
+		for tries := 1; hello.AwaitRetry(err, tries); tries++ {
+			conn, err = c.Hold(addr)
+		}
 		if err != nil {
 			return err
 		}

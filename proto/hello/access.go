@@ -69,7 +69,7 @@ func ExplainTLS(err error, conn io.Reader) error {
 			return err
 		}
 	}
-	if WasCut(err) {
+	if wasCut(err) {
 		return cutShort(err)
 	}
 	return errors.New(Printable(err.Error()))

@@ -36,8 +36,22 @@ func (e *RefusalError) Error() string { return "refused: " + e.Reason }
 
 var errCut = errors.New("the peer closed the connection during the handshake")
 
-// WasCut reports whether a handshake failed because its connection broke.
-func WasCut(err error) bool {
+// A handshake that is cut is tried this often, with pauses that double. They come to about a second.
+const (
+	maxTries   = 10
+	firstPause = 2 * time.Millisecond
+)
+
+// AwaitRetry reports, after a pause, whether a handshake that has had that many tries deserves another.
+func AwaitRetry(err error, tries int) bool {
+	if !wasCut(err) || tries >= maxTries {
+		return false
+	}
+	time.Sleep(firstPause << (tries - 1))
+	return true
+}
+
+func wasCut(err error) bool {
 	for _, cut := range []error{errCut, io.EOF, io.ErrUnexpectedEOF, syscall.ECONNRESET, syscall.EPIPE} {
 		if errors.Is(err, cut) {
 			return true
