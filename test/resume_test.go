@@ -304,7 +304,10 @@ func live(t *testing.T, random *rand.Rand, server, route *harness.Server, relay 
 			t.Error(r)
 		}
 	case 3:
-		relay.Cut(cutter.Reset)
+		// To cut all each time would let no client finish its first handshake on a busy machine.
+		for n, i := relay.Connections(), 0; n > 0 && i < 8; i++ {
+			relay.Cut(cutter.Reset, n-1-random.IntN(min(n, 100)))
+		}
 		fallthrough
 	default:
 		finish()

@@ -126,6 +126,9 @@ func (s *session) send(h wire.Header, body []byte) {
 	h.Size = uint32(len(body))
 	s.sending.Lock()
 	defer s.sending.Unlock()
+	if h.Kind == wire.Reply {
+		s.frame = wire.AppendReceipt(s.frame, s.out)
+	}
 	s.frame = h.Append(s.frame)
 	// Small frames that lead up to a reply share its system call.
 	if len(body) <= smallFrame {
