@@ -208,16 +208,30 @@ func Inherit() (*Supervisor, error) {
 	if kind, err := unix.GetsockoptInt(workerDescriptor, unix.SOL_SOCKET, unix.SO_TYPE); err != nil || kind != unix.SOCK_SEQPACKET {
 		return nil, errors.New("only rcuda-server itself can start a worker")
 	}
-	channel, err := open(workerDescriptor)
+	channel, err := inherit(workerDescriptor)
 	if err != nil {
 		return nil, err
 	}
-	modules, err := open(modulesDescriptor)
+	modules, err := inherit(modulesDescriptor)
 	if err != nil {
 		return nil, err
 	}
-	tally, err := open(tallyDescriptor)
+	tally, err := inherit(tallyDescriptor)
 	return &Supervisor{modules, tally, channel}, err
+}
+
+// inherit opens a socket whose reader sleeps in the kernel. Go's poller at times needs the monitor thread to notice a
+// message, and a worker has slowed that down.
+func inherit(fd int) (*net.UnixConn, error) {
+	conn, err := open(fd)
+	if err != nil {
+		return nil, err
+	}
+	raw, err := conn.SyscallConn()
+	if err == nil {
+		err = raw.Control(func(fd uintptr) { _ = unix.SetNonblock(int(fd), false) }) // it works either way
+	}
+	return conn, err
 }
 
 // Send delivers the worker's one report.

@@ -125,6 +125,12 @@ CUresult cuArray3DCreate(CUarray* out, const CUDA_ARRAY3D_DESCRIPTOR* shape) {
   return *out = (CUarray)&array, 0;
 }
 
+// The worker clears a new array.
+CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D* box, CUstream stream) {
+  NEED(box->dstArray == (CUarray)&array && box->WidthInBytes == 64 * 8 && box->Height == 32 && box->Depth == 1);
+  return 0;
+}
+
 CUresult cuMemMapArrayAsync(CUarrayMapInfo* list, unsigned count, CUstream stream) {
   NEED(count == 1 && list->resource.array == (CUarray)&array && list->deviceBitMask == 1 && list->offset == 4096);
   return 0;

@@ -4,13 +4,11 @@ import (
 	"fmt"
 	"net"
 	"sync"
-	"syscall"
 )
 
 // Client is a worker's end. Once the supervisor has gone, every answer is a refusal.
 //
-// Whoever waits for an answer reads it, asleep in the socket. Go's poller would at times need the monitor thread to notice it,
-// and a worker has slowed that down.
+// Whoever waits for an answer reads it.
 type Client struct {
 	Grant
 	conn   net.Conn
@@ -23,11 +21,6 @@ type Client struct {
 
 // NewClient reads the grant from conn.
 func NewClient(conn net.Conn) (*Client, error) {
-	if socket, ok := conn.(syscall.Conn); ok {
-		if raw, err := socket.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) { _ = syscall.SetNonblock(int(fd), false) }) // it works either way
-		}
-	}
 	c := &Client{conn: conn, buffer: make(chan []byte, 1), waiting: map[uint64]chan Answer{}}
 	if err := Read(conn, make([]byte, maxGrant), &c.Grant); err != nil {
 		return nil, fmt.Errorf("reading the session's share: %w", err)
