@@ -47,7 +47,12 @@ type use struct {
 	contexts        []int64 // the estimated cost of each
 	unseen          int64   // what the driver counts beyond known, once counted is set
 	counted         bool
-	overSince       time.Time
+
+	// For the audit.
+	overSince time.Time
+	freed     int64    // since it last began to count
+	moved     bool     // the memory has changed since its last count
+	recent    [8]int64 // what its counts found beyond known, newest first
 
 	deviceTime time.Duration
 	turn

@@ -1,8 +1,6 @@
 package shares
 
 import (
-	"fmt"
-	"slices"
 	"time"
 
 	"rcuda/proto/share"
@@ -76,8 +74,12 @@ func (b *Book) adjust(u *use, processes map[int]uint64, change func()) (growth i
 	change()
 	if bytes, listed := processes[u.account.worker.PID]; listed || processes != nil && u.counted {
 		u.unseen, u.counted = max(int64(min(bytes, maxBytes))-u.known, 0), true
+		for i := range u.recent { // the worker waits for this count, so it is exact
+			u.recent[i] = u.unseen
+		}
 	}
 	growth = u.bytes() - before
+	u.freed, u.moved = u.freed+max(-growth, 0), u.moved || growth != 0
 	if u.card.note(u, growth); growth < 0 {
 		b.announceRelease()
 	} else if growth > 0 && b.room(u) < 0 {
@@ -132,7 +134,8 @@ func (b *Book) openContext(u *use, occupied int64, processes map[int]uint64) (ok
 	}
 	growth := b.adjust(u, processes, func() { u.contexts = append(u.contexts, c.contextCost) })
 	barred = b.barred(u)
-	return !barred && (growth <= 0 || b.room(u) >= 0), barred
+	free := growth <= 0 && !u.counted // an audit may have counted it while it was being made
+	return !barred && (free || b.room(u) >= 0), barred
 }
 
 func (b *Book) closeContext(u *use, measured int64, processes map[int]uint64) {
@@ -163,57 +166,4 @@ func (b *Book) pin(a *Account, bytes int64) (limit int64, ok bool) {
 	}
 	a.addPinned(max(bytes, -a.pinned))
 	return 0, true
-}
-
-// A driver takes some memory when a kernel starts, where that cannot be refused. A session that this leaves a little over
-// its limit only finds no more room.
-const (
-	tolerance     = 32 << 20
-	overTime      = 5 * time.Second
-	auditInterval = time.Second
-)
-
-func (b *Book) startAudit() {
-	if !b.auditing {
-		b.auditing = true
-		time.AfterFunc(auditInterval, b.audit)
-	}
-}
-
-// audit takes the driver's own counts, and ends the sessions that stay over their limits.
-func (b *Book) audit() {
-	counts := make([]map[int]uint64, len(b.cards))
-	for i, c := range b.cards {
-		if c.Processes != nil {
-			counts[i] = c.Processes()
-		}
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.auditing = false
-	for i, c := range b.cards {
-		var over []*use
-		for u := range c.uses {
-			b.adjust(u, counts[i], func() {})
-			switch limited := c.mode != share.Unreserved || isLimited(u.account.who); {
-			case !limited || b.room(u) >= -tolerance || u.account.worker.End == nil || !u.account.leaving.IsZero():
-				u.overSince = time.Time{}
-			case u.overSince.IsZero():
-				u.overSince = time.Now()
-			case time.Since(u.overSince) >= overTime:
-				over = append(over, u)
-			}
-			if c.Processes != nil || !u.overSince.IsZero() {
-				b.startAudit()
-			}
-		}
-		if len(over) > 0 { // one at a time, since that may be enough for its peers
-			u := slices.MaxFunc(over, func(x, y *use) int { return int(x.bytes() - x.known - y.bytes() + y.known) })
-			for _, peer := range over {
-				peer.overSince = time.Now()
-			}
-			u.account.markLeaving()
-			go u.account.worker.End(fmt.Errorf("it stayed %s over its limit of GPU memory for %v", share.Size(uint64(-b.room(u))), overTime))
-		}
-	}
 }

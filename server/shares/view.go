@@ -113,8 +113,20 @@ func (b *Book) Peek(who tenant.Identity, claim share.Claim) (cards []Usage, id u
 	if s == nil && key.Request != (share.Request{}) {
 		s = new(booking)
 	}
-	if s != nil {
-		id = s.id
+	if s == nil {
+		return b.leftFor(who, parts), 0, err
 	}
-	return b.usage(s, parts), id, err
+	return b.usage(s, parts), s.id, err
+}
+
+// leftFor shows as free what a tenant could still allocate without a share, which its limits may make less than is left of a card.
+func (b *Book) leftFor(who tenant.Identity, parts []share.Part) []Usage {
+	list, cards := b.usage(nil, parts), b.bookings()
+	memory, gpus := b.holdings(who.Name)
+	for i, p := range parts {
+		c := b.cards[p.Card]
+		room := min(int64(c.left)-int64(cards[p.Card].UnreservedMemory), allowance(who, c.Memory, memory, gpus))
+		list[i].Used = p.Memory - min(uint64(max(room, 0)), p.Memory)
+	}
+	return list
 }
