@@ -115,7 +115,7 @@ func (o *options) serve() error {
 	beyondLoopback := o.security.insecure || o.security.keys != nil
 	if o.checkOnly {
 		_, err := server.Resolve(o.listen, beyondLoopback)
-		return err
+		return cmp.Or(err, gpus.Check(o.driver), o.checkMetrics())
 	}
 	listener, err := server.Listen(o.listen, beyondLoopback)
 	if err != nil {
@@ -130,7 +130,7 @@ func (o *options) serve() error {
 	if err := o.exportPolicy(library); err != nil {
 		return err
 	}
-	if err := checkDefault(policy.Default, driver.Shared); err != nil {
+	if err := o.shares.checkDefault(policy.Default, driver.Shared); err != nil {
 		return err
 	}
 	if notice != "" {

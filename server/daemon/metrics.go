@@ -8,6 +8,13 @@ import (
 	"rcuda/server/metrics"
 )
 
+func (o *options) checkMetrics() (err error) {
+	if o.metrics != "" {
+		_, _, err = metrics.Split(o.metrics)
+	}
+	return err
+}
+
 // listenForMetrics returns nil unless --metrics was given.
 func (o *options) listenForMetrics(log *zap.Logger) (net.Listener, error) {
 	if o.metrics == "" {

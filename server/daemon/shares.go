@@ -3,6 +3,7 @@ package daemon
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
@@ -50,7 +51,7 @@ func (s *shareOptions) policy() (p shares.Policy, notice string, err error) {
 		}
 	}
 	if err := p.Default.Check(); err != nil {
-		return p, "", fmt.Errorf("the default share: %w", err)
+		return p, "", fmt.Errorf("%s: %w", s.defaultFlags(), err)
 	}
 	p.Default, notice = p.Default.Rounded()
 	var machine unix.Sysinfo_t
@@ -62,8 +63,19 @@ func (s *shareOptions) policy() (p shares.Policy, notice string, err error) {
 	return p, notice, nil
 }
 
+// defaultFlags names those that make up the default share, so that an error finds their line in a configuration file.
+func (s *shareOptions) defaultFlags() string {
+	var given []string
+	for _, option := range [][2]string{{"--default-gpus", s.gpus}, {"--default-gpu-memory", s.memory}, {"--default-gpu-compute", s.compute}} {
+		if option[1] != "" {
+			given = append(given, option[0])
+		}
+	}
+	return strings.Join(given, " with ")
+}
+
 // checkDefault refuses a default share that no client could ever get.
-func checkDefault(r share.Request, cards []shares.Card) error {
+func (s *shareOptions) checkDefault(r share.Request, cards []shares.Card) error {
 	if r == (share.Request{}) {
 		return nil
 	}
@@ -72,7 +84,7 @@ func checkDefault(r share.Request, cards []shares.Card) error {
 		empty[i].Memory = c.Memory
 	}
 	if _, err := share.Place(empty, r); err != nil {
-		return fmt.Errorf("the default share, %v, does not fit: %w", r, err)
+		return fmt.Errorf("%s: the default share, %v, does not fit: %w", s.defaultFlags(), r, err)
 	}
 	return nil
 }

@@ -34,6 +34,17 @@ type Machine struct {
 	Log           *zap.Logger
 }
 
+// Check says what is wrong with a value of --driver, as far as that shows without loading anything.
+func Check(choice string) error {
+	if name := strings.ToLower(strings.TrimSpace(choice)); name == Auto || name == Soft {
+		return nil
+	}
+	if _, err := os.Stat(choice); err != nil {
+		return fmt.Errorf("--driver wants auto, soft or the path of a library: %w", err)
+	}
+	return nil
+}
+
 // Choose resolves a value of --driver to the library that workers load, or Soft, having checked that it works.
 func (m Machine) Choose(choice string) (library string, driver server.Driver, err error) {
 	switch strings.ToLower(strings.TrimSpace(choice)) {
@@ -42,8 +53,8 @@ func (m Machine) Choose(choice string) (library string, driver server.Driver, er
 	case Soft:
 		return m.soft()
 	}
-	if _, err := os.Stat(choice); err != nil {
-		return "", driver, fmt.Errorf("--driver wants auto, soft or the path of a library: %w", err)
+	if err := Check(choice); err != nil {
+		return "", driver, err
 	}
 	if library, err = filepath.Abs(choice); err != nil {
 		return "", driver, err

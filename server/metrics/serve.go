@@ -23,17 +23,28 @@ const (
 	requestLimit   = 10 * time.Second
 )
 
-// Listen opens the port that --metrics names. It is on loopback unless a host is given.
+// Split reads a value of --metrics. The host is loopback unless one is given.
+func Split(address string) (host, port string, err error) {
+	full := strings.TrimSpace(address)
+	if !strings.Contains(full, ":") {
+		full = ":" + full
+	}
+	if host, port, err = net.SplitHostPort(full); err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	if err != nil {
+		return "", "", fmt.Errorf("--metrics %.80q: want PORT or HOST:PORT, with a port up to 65535", address)
+	}
+	return cmp.Or(host, "127.0.0.1"), port, nil
+}
+
+// Listen opens the port that --metrics names.
 func Listen(address string) (net.Listener, error) {
-	address = strings.TrimSpace(address)
-	if _, err := strconv.Atoi(address); err == nil {
-		address = ":" + address
+	host, port, err := Split(address)
+	if err != nil {
+		return nil, err
 	}
-	host, port, err := net.SplitHostPort(address)
-	if err != nil || port == "" {
-		return nil, fmt.Errorf("--metrics %.80q: want PORT or HOST:PORT", address)
-	}
-	host, network := cmp.Or(host, "127.0.0.1"), "tcp"
+	network := "tcp"
 	if net.ParseIP(host).To4() != nil {
 		network = "tcp4" // "tcp" would widen 0.0.0.0 to IPv6
 	}
