@@ -91,7 +91,7 @@ func (b *Book) adjust(u *use, processes map[int]uint64, change func()) (growth i
 // change is a recent one to a session's memory.
 type change struct {
 	at      time.Time
-	account *Account
+	session uint64 // not its account, which would outlive it here
 	bytes   int64
 }
 
@@ -99,7 +99,7 @@ const keptChanges = 256
 
 func (c *card) note(u *use, bytes int64) {
 	if bytes != 0 {
-		c.changes = append(c.changes[max(len(c.changes)-keptChanges, 0):], change{time.Now(), u.account, bytes})
+		c.changes = append(c.changes[max(len(c.changes)-keptChanges, 0):], change{time.Now(), u.account.session, bytes})
 	}
 }
 
@@ -107,7 +107,7 @@ func (c *card) note(u *use, bytes int64) {
 func (b *Book) measure(u *use, fall int64, during time.Duration, processes map[int]uint64) (charged int64, ok bool) {
 	rest, since := fall, time.Now().Add(-during)
 	for _, c := range u.card.changes {
-		if c.account != u.account && c.at.After(since) {
+		if c.session != u.account.session && c.at.After(since) {
 			rest -= c.bytes
 		}
 	}
