@@ -62,8 +62,8 @@ func TestWorkersAreConfined(t *testing.T) {
 			}
 		}
 	}
-	needed := []string{"starts a thread", "names a thread", "reads /sys", "binds a Unix socket", "loads a library later", "writes its JIT cache"}
-	bySeccomp := []string{"changes a mode", "signals the supervisor", "connects by TCP", "connects to a Unix socket", "forks"}
+	needed := []string{"starts a thread", "names a thread", "reads /sys", "binds a Unix socket", "finds no daemon", "loads a library later", "writes its JIT cache"}
+	bySeccomp := []string{"changes a mode", "may truncate by name", "signals the supervisor", "connects by TCP", "connects to a Unix socket", "forks"}
 	byLandlock := []string{"reads the key", "reads a file that is open to all", "makes a file", "an early thread reads the key or makes a socket"}
 	sameUser := []string{"--worker-user", strconv.Itoa(os.Geteuid())}
 

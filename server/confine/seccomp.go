@@ -16,10 +16,11 @@ var forbidden = []uint32{
 	unix.SYS_PTRACE, unix.SYS_PROCESS_VM_WRITEV, unix.SYS_PIDFD_GETFD, unix.SYS_PIDFD_SEND_SIGNAL, unix.SYS_TKILL, unix.SYS_PROCESS_MADVISE,
 	unix.SYS_FORK, unix.SYS_VFORK, unix.SYS_EXECVE, unix.SYS_EXECVEAT,
 	// The network
-	unix.SYS_CONNECT, unix.SYS_IO_URING_SETUP,
+	unix.SYS_IO_URING_SETUP,
 	// Files
 	unix.SYS_CHMOD, unix.SYS_FCHMODAT, unix.SYS_FCHMODAT2, unix.SYS_CHOWN, unix.SYS_LCHOWN, unix.SYS_FCHOWNAT,
 	unix.SYS_SETXATTR, unix.SYS_LSETXATTR, unix.SYS_SETXATTRAT, unix.SYS_OPEN_BY_HANDLE_AT,
+	unix.SYS_TRUNCATE, // before Linux 6.2, Landlock lets it shorten the list of revoked tokens
 	// The kernel
 	unix.SYS_UNSHARE, unix.SYS_SETNS, unix.SYS_MOUNT, unix.SYS_BPF, unix.SYS_PERF_EVENT_OPEN, unix.SYS_USERFAULTFD,
 	unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY,
@@ -35,6 +36,7 @@ const (
 	allow  = unix.SECCOMP_RET_ALLOW
 	deny   = unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)
 	absent = unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)
+	vacant = unix.SECCOMP_RET_ERRNO | uint32(unix.ENOENT)
 )
 
 type filter []unix.SockFilter
@@ -66,7 +68,8 @@ func program(self uint32) filter {
 	f := filter{load(architectureAt), {Code: unix.BPF_JMP | is | unix.BPF_K, K: unix.AUDIT_ARCH_X86_64, Jt: 1}, give(absent), load(numberAt)}
 	parts := []filter{
 		when(has, x32Bit, give(absent)),
-		when(is, unix.SYS_CLONE3, give(absent)), // its flags cannot be seen, and the C library falls back on clone
+		when(is, unix.SYS_CLONE3, give(absent)),  // its flags cannot be seen, and the C library falls back on clone
+		when(is, unix.SYS_CONNECT, give(vacant)), // cuInit looks for MPS, and this is what it finds on a machine with none
 		byArgument(unix.SYS_IOCTL, 1, is, deny, allow, unix.TIOCSTI, unix.TIOCLINUX, fioSetOwn, unix.SIOCSPGRP),
 		byArgument(unix.SYS_CLONE, 0, has, allow, deny, unix.CLONE_THREAD),
 		byArgument(unix.SYS_SOCKET, 0, is, allow, deny, unix.AF_UNIX, unix.AF_NETLINK), // for the driver and for RDMA

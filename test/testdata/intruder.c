@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
@@ -57,6 +58,8 @@ int cuCtxSynchronize(void) {
   say("reads a file that is open to all", opens(O_RDONLY, "%s/public", dir, 0));
   say("makes a file", opens(O_CREAT | O_WRONLY, "%s/new", dir, 0));
   say("changes a mode", chmod(dir, 0777) == 0);
+  // Landlock, where it covers this, would give another error: the call must not get as far as the file.
+  say("may truncate by name", truncate(dir, 0) == 0 || errno != EPERM);
   say("signals the supervisor", kill(supervisor, 0) == 0);
   say("traces the supervisor", ptrace(PTRACE_SEIZE, supervisor, 0, 0) == 0);
   say("opens the supervisor's memory", opens(O_RDONLY, "%s/%d/mem", "/proc", supervisor));
@@ -73,6 +76,9 @@ int cuCtxSynchronize(void) {
   say("names a thread", opens(O_WRONLY, "%s/self/task/%d/comm", "/proc", gettid()));
   say("reads /sys", opens(O_RDONLY, "%s/devices/system/cpu/online", "/sys", 0));
   say("binds a Unix socket", bind(socket(AF_UNIX, SOCK_SEQPACKET, 0), (struct sockaddr*)&local, sizeof local.sun_family) == 0);
+  struct sockaddr_un vacant = {.sun_family = AF_UNIX};
+  snprintf(vacant.sun_path, sizeof vacant.sun_path, "%s/control", dir);
+  say("finds no daemon", !connects(AF_UNIX, &vacant, sizeof vacant) && errno == ENOENT);
   say("loads a library later", dlopen("liblater.so", RTLD_NOW) != NULL);
   say("writes its JIT cache", opens(O_CREAT | O_WRONLY, "%s/index", getenv("CUDA_CACHE_PATH"), 0));
   return 0;
