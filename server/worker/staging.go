@@ -82,6 +82,7 @@ func (s *staging) take(x *executor, size uint32) (piece, cu.CUresult) {
 
 func (s *staging) findSpare(x *executor) cu.CUresult {
 	for start := time.Now(); ; time.Sleep(50 * time.Microsecond) {
+		s.releaseAcknowledged()
 		s.inFlight = slices.DeleteFunc(s.inFlight, func(p piece) bool { return s.retire(x, p) })
 		switch stuck := len(s.inFlight) == 0 || time.Since(start) > patience; {
 		case len(s.spare) > 0:
@@ -90,7 +91,7 @@ func (s *staging) findSpare(x *executor) cu.CUresult {
 			return s.grow(x)
 		case stuck && s.blocks < maxBlocks && s.charge(x):
 			return s.grow(x)
-		case len(s.inFlight) == 0:
+		case len(s.inFlight) == 0 && len(s.lent) == 0:
 			return cu.CUDA_ERROR_OUT_OF_MEMORY
 		}
 	}
