@@ -85,8 +85,40 @@ func (set *addressSet) holds(s span) bool {
 
 // variable is one of a module's, whose address the client has asked for.
 type variable struct {
-	size   uint64
+	span
 	module handle.ID
+}
+
+// variableSet finds a variable by any address in it, which cuMemGetAddressRange is not documented to do.
+type variableSet struct {
+	mu   sync.RWMutex
+	list []variable // in order, and with no overlap
+}
+
+func (set *variableSet) firstPast(address uint64) int {
+	return sort.Search(len(set.list), func(i int) bool { return set.list[i].end > address })
+}
+
+// add forgets the variables that v overlaps, since their modules have gone.
+func (set *variableSet) add(v variable) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	from := set.firstPast(v.start)
+	to := from
+	for to < len(set.list) && set.list[to].start < v.end {
+		to++
+	}
+	set.list = slices.Replace(set.list, from, to, v)
+}
+
+// moduleOf returns that of the variable which holds all of s.
+func (set *variableSet) moduleOf(s span) (handle.ID, bool) {
+	set.mu.RLock()
+	defer set.mu.RUnlock()
+	if i := set.firstPast(s.start); i < len(set.list) && set.list[i].holds(s) {
+		return set.list[i].module, true
+	}
+	return 0, false
 }
 
 // owns reports whether a range is all in memory that the session has allocated.
@@ -96,19 +128,14 @@ func (x *executor) owns(address cu.CUdeviceptr, size uint64) bool {
 }
 
 func (x *executor) isVariable(s span) bool {
-	found, ok := x.variables.Load(cu.CUdeviceptr(s.start))
-	if !ok {
-		return false
+	module, found := x.variables.moduleOf(s)
+	if found {
+		_, found = x.objects.Get(handle.Module, module)
 	}
-	v := found.(variable)
-	if _, loaded := x.objects.Get(handle.Module, v.module); !loaded {
-		x.variables.CompareAndDelete(cu.CUdeviceptr(s.start), v)
-		return false
-	}
-	return s.end-s.start <= v.size
+	return found
 }
 
-// isDeviceMemory asks the driver about the rest, such as the inside of a variable. All device memory in this process is the session's.
+// isDeviceMemory asks the driver about the rest, such as a math library's buffer. All device memory in this process is the session's.
 func (x *executor) isDeviceMemory(s span) bool {
 	q := (*struct {
 		attributes [2]cu.CUpointer_attribute

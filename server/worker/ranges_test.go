@@ -7,6 +7,7 @@ import (
 	"pgregory.net/rapid"
 
 	"rcuda/proto/abi/cu"
+	"rcuda/proto/handle"
 )
 
 func TestAddressSetAgreesWithABitmap(t *testing.T) {
@@ -25,6 +26,24 @@ func TestAddressSetAgreesWithABitmap(t *testing.T) {
 				set.add(cu.CUdeviceptr(start), size)
 			} else {
 				set.remove(cu.CUdeviceptr(start), size)
+			}
+		}
+	})
+}
+
+func TestAVariableIsFoundByAnyRangeInIt(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var set variableSet
+		var model []variable
+		for id := range handle.ID(40) {
+			s := spanOf(cu.CUdeviceptr(rapid.Uint64Range(0, 35).Draw(t, "start")), rapid.Uint64Range(1, 12).Draw(t, "size"))
+			want := slices.IndexFunc(model, func(v variable) bool { return v.holds(s) })
+			if module, found := set.moduleOf(s); found != (want >= 0) || found && module != model[want].module {
+				t.Fatalf("%v has %v in module %d: %v", set.list, s, module, found)
+			}
+			if rapid.Bool().Draw(t, "adding") {
+				set.add(variable{s, id})
+				model = append(slices.DeleteFunc(model, func(v variable) bool { return v.start < s.end && s.start < v.end }), variable{s, id})
 			}
 		}
 	})

@@ -65,7 +65,7 @@ type session struct {
 	callbacks callbacks
 	twins     twins
 	owned     addressSet // mappings, twins on the host and graphs' allocations
-	variables sync.Map   // by address
+	variables variableSet
 	libraries libraries
 	output    *output
 	traffic   traffic
