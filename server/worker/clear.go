@@ -13,10 +13,14 @@ import (
 // NVIDIA does not document that new device memory is free of its last user's data, so the worker clears it before the
 // client learns its handle. What cannot be cleared is not handed out.
 
+// urgent is past any device's greatest priority, which the driver puts in its place. A memset is a kernel, and would
+// otherwise wait for all the blocks of the program's that are ahead of it.
+const urgent = -100
+
 // onOwnStream runs work on a stream that waits for none of the program's, and waits for it.
 func (x *executor) onOwnStream(work func(cu.CUstream) cu.CUresult) cu.CUresult {
 	var stream cu.CUstream
-	if result := x.CuStreamCreate(&stream, uint32(cu.CU_STREAM_NON_BLOCKING)); result != 0 {
+	if result := x.CuStreamCreateWithPriority(&stream, uint32(cu.CU_STREAM_NON_BLOCKING), urgent); result != 0 {
 		return result
 	}
 	return cmp.Or(work(stream), x.CuStreamSynchronize(stream), x.CuStreamDestroy_v2(stream))
