@@ -17,6 +17,19 @@ import (
 	"rcuda/test/loopback"
 )
 
+func TestAServerWhoseDriverFailsInConfinementDoesNotStart(t *testing.T) {
+	t.Parallel()
+	null, dir := harness.Lib(t, "libnullcuda.so"), t.TempDir()
+	source, driver := filepath.Join(dir, "needy.c"), filepath.Join(dir, "libneedy.so")
+	loopback.Must(t, os.WriteFile(source, []byte("#include <sys/socket.h>\nint cuInit(void) { return socket(AF_INET, SOCK_STREAM, 0) < 0 ? 304 : 0; }"), 0o600))
+	harness.Exec(t, commandOf("gcc", "-shared", "-fPIC", "-o", driver, source, "-Wl,--no-as-needed", null, "-Wl,-rpath,"+filepath.Dir(null))).OK(t)
+	r := harness.Exec(t, commandOf(harness.Bin(t, "rcuda-server"), "--listen", "127.0.0.1:0", "--driver", driver))
+	if r.Status == 0 || !strings.Contains(r.Stderr, "not in a confined worker: cuInit failed with CUDA_ERROR_OPERATING_SYSTEM") {
+		t.Error(r)
+	}
+	harness.StartServer(t, "--driver", driver, "--no-sandbox").Run(t, commandOf(harness.Bin(t, "rcuda-probe"), "call 1")).OK(t)
+}
+
 func TestWorkersAreConfined(t *testing.T) {
 	t.Parallel()
 	keys, libraries := newKeys(t), t.TempDir()

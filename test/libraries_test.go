@@ -93,7 +93,7 @@ func TestTheServerLoadsTheClientsRelease(t *testing.T) {
 	k, home := toolkit.Default(t), t.TempDir()
 	dirs := []string{t.TempDir(), filepath.Join(home, "lib64")}
 	for i, major := range api.Majors {
-		if err := os.MkdirAll(dirs[i], 0o700); err != nil {
+		if err := os.MkdirAll(dirs[i], 0o755); err != nil { // a root server's workers are another user
 			t.Fatal(err)
 		}
 		headers.GCC(t, k, serverLibrary, fmt.Sprint("-DMAJOR=", major), "-shared", "-fPIC", "-o", filepath.Join(dirs[i], fmt.Sprint("libcublas.so.", major)))

@@ -93,7 +93,8 @@ func (r *Rig) start(c command) (*process, error) {
 	p := &process{ctx: r.ctx, cmd: exec.CommandContext(r.ctx, c.argv[0], c.argv[1:]...)}
 	env, _ := install.CleanEnviron()
 	p.cmd.Env = slices.DeleteFunc(env, func(v string) bool { return strings.HasPrefix(v, c.unset+"=") })
-	if r.Server == "" { // the user's token is not for the rig's own servers
+	p.cmd.Env = append(p.cmd.Env, config.EnvBlocking+"=", config.EnvProfile+"=") // left over from debugging, they would spoil the figures
+	if r.Server == "" {                                                          // the user's token is not for the rig's own servers
 		p.cmd.Env = append(p.cmd.Env, config.EnvToken+"=", config.EnvTokenFile+"=")
 	}
 	p.cmd.Dir, p.cmd.Stderr, p.cmd.WaitDelay = c.dir, &p.log, 5*time.Second

@@ -130,6 +130,9 @@ func (o *options) serve() error {
 	if err := o.exportPolicy(library); err != nil {
 		return err
 	}
+	if err := o.rehearse(library); err != nil {
+		return err
+	}
 	if err := o.shares.checkDefault(policy.Default, driver.Shared); err != nil {
 		return err
 	}

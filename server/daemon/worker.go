@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rcuda/server/child"
+	"rcuda/server/gpus"
 	"rcuda/server/handoff"
 )
 
@@ -39,7 +41,24 @@ func (o *options) workers(library string) func(session uint64) *exec.Cmd {
 }
 
 func (o *options) probe(library string) (handoff.Report, error) {
-	worker, err := handoff.Start(o.workers(library)(probeSession))
+	return report(o.workers(library)(probeSession))
+}
+
+// rehearse probes the driver as a session will find it, so that a server whose sessions would all fail does not start.
+func (o *options) rehearse(library string) error {
+	if library == gpus.Soft { // which opens nothing
+		return nil
+	}
+	cmd := o.workers(library)(probeSession)
+	cmd.Args = append(cmd.Args, "--confined")
+	if _, err := report(cmd); err != nil {
+		return fmt.Errorf("the driver works, but not in a confined worker: %w; give --worker-user access to the GPUs' device files, or try --no-sandbox", err)
+	}
+	return nil
+}
+
+func report(cmd *exec.Cmd) (handoff.Report, error) {
+	worker, err := handoff.Start(cmd)
 	if err != nil {
 		return handoff.Report{}, err
 	}
@@ -49,22 +68,26 @@ func (o *options) probe(library string) (handoff.Report, error) {
 
 func (o *options) workerCommand() *cobra.Command {
 	var session uint64
+	var confined bool
 	cmd := &cobra.Command{
 		Use:    "worker LIBRARY",
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
-		RunE:   func(_ *cobra.Command, args []string) error { return o.work(session, args[0]) },
+		RunE: func(_ *cobra.Command, args []string) error {
+			return o.work(session, confined || session != probeSession, args[0])
+		},
 	}
 	cmd.Flags().Uint64Var(&session, "session", probeSession, "the session's number")
+	cmd.Flags().BoolVar(&confined, "confined", false, "confine even a probe")
 	cmd.Flags().DurationVar(&o.grace, "grace", 0, "how long the session outlasts a cut")
 	return cmd
 }
 
-func (o *options) work(session uint64, library string) error {
+func (o *options) work(session uint64, confined bool, library string) error {
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM)                 // they may reach the whole group, and are the supervisor's to act on
 	_ = os.WriteFile("/proc/self/comm", []byte("rcuda-worker"), 0) // or ps would show "exe"
 	var unconfined error
-	if session != probeSession {
+	if confined {
 		unconfined = confineWorker(library)
 	}
 	supervisor, err := handoff.Inherit()

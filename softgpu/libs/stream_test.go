@@ -99,8 +99,10 @@ func TestBadPointersAreFaults(t *testing.T) {
 		"workspace": func(r *rig, _ uintptr, x buffer) {
 			r.ok("cusolverDnSgetrf", r.create("cusolverDnCreate"), 1, 1, x, 1, 0, 0, r.alloc(4))
 		},
-		"transform": func(r *rig, _ uintptr, x buffer) {
-			r.ok("cufftExecC2C", r.create("cufftPlan1d", 1000, cufft.CUFFT_C2C, 1), x, x, 1)
+		"transform": func(r *rig, _ uintptr, _ buffer) {
+			plan := r.create("cufftPlan1d", 1000, cufft.CUFFT_C2C, 1)
+			x := r.alloc(1<<16) + 1<<16 - 16 // after the plan, whose work area would otherwise lie right behind it
+			r.ok("cufftExecC2C", plan, x, x, 1)
 		},
 		"random": func(r *rig, _ uintptr, x buffer) {
 			r.ok("curandGenerate", r.create("curandCreateGenerator", curand.CURAND_RNG_PSEUDO_DEFAULT), x, 1000)
