@@ -11,36 +11,43 @@ import (
 	"rcuda/proto/transport"
 )
 
-const readBuffer = 64 << 10
+const (
+	readBuffer = 64 << 10
+	// sipBytes is enough for the head of a frame. One large body is mostly followed by another, which need not be buffered.
+	sipBytes = 256
+)
 
 // Reader reads frames. Small ones share a system call; large bodies go straight to where they are wanted.
 type Reader struct {
 	buf    *bufio.Reader
+	source source
 	large  []byte
 	stream *resume.Conn // under buf, if that is what it reads
 }
 
 // NewReader returns a Reader of the frames in r.
-func NewReader(r io.Reader) *Reader {
-	stream, _ := r.(*resume.Conn)
-	return &Reader{buf: bufio.NewReaderSize(r, readBuffer), stream: stream}
-}
+func NewReader(r io.Reader) *Reader { return NewCountingReader(r, func(int) {}) }
 
 // NewCountingReader is NewReader, and tells count the size of each read from r.
 func NewCountingReader(r io.Reader, count func(bytes int)) *Reader {
-	reader := NewReader(r)
-	reader.buf.Reset(counting{r, count})
+	reader := &Reader{source: source{Reader: r, count: count}}
+	reader.stream, _ = r.(*resume.Conn)
+	reader.buf = bufio.NewReaderSize(&reader.source, readBuffer)
 	return reader
 }
 
-type counting struct {
+type source struct {
 	io.Reader
 	count func(int)
+	sip   bool // at the next read
 }
 
-func (c counting) Read(p []byte) (int, error) {
-	n, err := c.Reader.Read(p)
-	c.count(n)
+func (s *source) Read(p []byte) (int, error) {
+	if s.sip {
+		p, s.sip = p[:min(len(p), sipBytes)], false
+	}
+	n, err := s.Reader.Read(p)
+	s.count(n)
 	return n, err
 }
 
@@ -87,8 +94,9 @@ func (r *Reader) Next(n uint32) ([]byte, error) {
 
 // Fill reads exactly len(p) bytes. If p is not writable memory, it skips them and returns transport.ErrFault.
 func (r *Reader) Fill(p []byte) error {
+	large := len(p) >= readBuffer
 	for len(p) > 0 {
-		n, err := r.fillSome(p)
+		n, err := r.fillSome(p, large)
 		if p = p[n:]; errors.Is(err, transport.ErrFault) {
 			return cmp.Or(r.Skip(uint32(len(p))), err)
 		}
@@ -96,12 +104,14 @@ func (r *Reader) Fill(p []byte) error {
 			return unexpected(err)
 		}
 	}
+	r.source.sip = large
 	return nil
 }
 
-func (r *Reader) fillSome(p []byte) (int, error) {
-	if r.buf.Buffered() == 0 && len(p) >= readBuffer {
-		return r.buf.Read(p) // which bypasses the buffer
+func (r *Reader) fillSome(p []byte, large bool) (int, error) {
+	if large && r.buf.Buffered() == 0 {
+		r.source.sip = false
+		return r.source.Read(p)
 	}
 	if _, err := r.buf.Peek(1); err != nil {
 		return 0, err
