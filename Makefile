@@ -56,15 +56,18 @@ toolkits:
 
 # The race detector has nothing to see in packages that only drive other processes or run on one
 # goroutine, and in the engine it would report the races that CUDA lets a kernel have.
-NO_RACE := rcuda/test% rcuda/bench% rcuda/interpose% rcuda/proto/gen% rcuda/softgpu/engine% rcuda/softgpu/libs% rcuda/softgpu/ptx% rcuda/pool/placement rcuda/proto/topology
+NO_RACE := rcuda/test% rcuda/bench% rcuda/interpose% rcuda/proto/gen% rcuda/softgpu/engine% rcuda/softgpu/libs% rcuda/softgpu/ptx% \
+	rcuda/softgpu/libcuda rcuda/pool/placement rcuda/cmd/% rcuda/install rcuda/client/config rcuda/client/entry rcuda/client/extent \
+	rcuda/proto/api rcuda/proto/calls rcuda/proto/credential rcuda/proto/fatbin% rcuda/proto/share rcuda/proto/topology \
+	rcuda/server/fabric rcuda/server/links
 PACKAGES = $(shell $(GO) list -e ./...)
 RACE = $(filter-out $(NO_RACE),$(PACKAGES))
 
-# Go's test cache cannot see the programs that tests run, hence -count=1.
+# Go's test cache cannot see the programs that tests run, hence -count=1. `make lint` runs vet.
 test test-gpu: export RCUDA_TEST_BUILT = 1
 test: all toolkits
-	$(if $(RACE),$(GO) test -count=1 -race $(RACE))
-	$(GO) test -count=1 $(filter $(NO_RACE),$(PACKAGES))
+	$(if $(RACE),$(GO) test -count=1 -vet=off -race $(RACE))
+	$(GO) test -count=1 -vet=off $(filter $(NO_RACE),$(PACKAGES))
 
 test-gpu: all toolkits
 	RCUDA_TEST_GPU=1 $(GO) test -count=1 -timeout 60m -run '^TestAgainstNativeGPU$$' -v ./test
