@@ -1,6 +1,7 @@
 # make           the programs and libraries, under build/ (needs Go and gcc alone)
 # make demo      grayscale and blur through a server; takes PICTURE=photo.jpg DEMO_FLAGS="--radius 12"
 # make test      every test; installs a CUDA toolkit into the cache if there is none
+# make test-toolkits  the conformance programs as both CUDA 12 and 13 build them; `make test` uses one
 # make test-gpu  the conformance programs on an NVIDIA GPU, natively and through a server
 # make test-clients  real frameworks through a server; installs up to 15 GB; CLIENTS="cupy numba" picks
 # make test-rdma  the RDMA transport on Soft-RoCE in QEMU; installs Debian packages
@@ -21,7 +22,7 @@ LIBS :=
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
-.PHONY: all bins kernels demo toolkits test test-gpu lint generate clean FORCE
+.PHONY: all bins kernels demo toolkits test test-toolkits test-gpu lint generate clean FORCE
 
 # Each of these appends its outputs to LIBS.
 -include interpose/build.mk softgpu/build.mk bench/nullcuda/build.mk bench/probe/build.mk
@@ -64,10 +65,13 @@ PACKAGES = $(shell $(GO) list -e ./...)
 RACE = $(filter-out $(NO_RACE),$(PACKAGES))
 
 # Go's test cache cannot see the programs that tests run, hence -count=1. `make lint` runs vet.
-test test-gpu: export RCUDA_TEST_BUILT = 1
+test test-toolkits test-gpu: export RCUDA_TEST_BUILT = 1
 test: all toolkits
 	$(if $(RACE),$(GO) test -count=1 -vet=off -race $(RACE))
 	$(GO) test -count=1 -vet=off $(filter $(NO_RACE),$(PACKAGES))
+
+test-toolkits: all toolkits
+	RCUDA_TEST_TOOLKITS=1 $(GO) test -count=1 -vet=off -run '^TestConformance$$' ./test
 
 test-gpu: all toolkits
 	RCUDA_TEST_GPU=1 $(GO) test -count=1 -timeout 60m -run '^TestAgainstNativeGPU$$' -v ./test

@@ -101,6 +101,9 @@ func passed(t *testing.T, c harness.Command, r harness.Result) {
 func TestConformance(t *testing.T) {
 	server := harness.StartServer(t, "--soft-gpus", "2")
 	toolkit.Each(t, func(t *testing.T, k *toolkit.Toolkit) {
+		if k.Major != toolkit.Default(t).Major && os.Getenv("RCUDA_TEST_TOOLKITS") == "" {
+			t.Skip("`make test-toolkits` builds the programs with this release too")
+		}
 		eachCase(t, k, server, true, func(t *testing.T, c harness.Command) { passed(t, c, server.Run(t, c)) })
 	})
 }
