@@ -222,7 +222,7 @@ func TestOverRDMADemos(t *testing.T) {
 	server := rdmaServer(t, nil)
 	const pictureBytes = 200 * 150 * 4
 	counted := trafficOf(t, func() {
-		wantText(t, harness.Exec(t, harness.Command{Env: []string{"RCUDAPROTO=IB"}, Timeout: emulated, Args: []string{
+		wantText(t, harness.Exec(t, harness.Command{Env: []string{"RCUDAPROTO=IB", "RCUDA_INSECURE=1"}, Timeout: emulated, Args: []string{
 			harness.Bin(t, "rcuda-bench"), "demo", "--server", server.Addr, "--programs", guestProgram(""), "--out", t.TempDir(), "--size", "200x150", "--radius", "2",
 		}}).OK(t).Stdout, "matches the CPU reference")
 	})
